@@ -1,0 +1,1 @@
+"""Finds green walnuts among green leaves."""

@@ -1,0 +1,1 @@
+"""Makes and scores the models that the device runs."""
