@@ -1,0 +1,146 @@
+"""Building blocks. None splits a tensor by channel, because channel pruning cannot follow a split."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+from torch.nn.utils.fusion import fuse_conv_bn_eval
+
+Activation = Callable[[], nn.Module]
+
+
+class Conv(nn.Module):
+    """Convolution, batch norm, activation. Output sides are the input's divided by the stride."""
+
+    def __init__(
+        self, c_in: int, c_out: int, kernel: int = 1, stride: int = 1, groups: int = 1, act: Activation = nn.ReLU
+    ) -> None:
+        super().__init__()
+        padding = (kernel - stride + 1) // 2
+        self.conv = nn.Conv2d(c_in, c_out, kernel, stride, padding, groups=groups, bias=False)
+        self.norm: nn.Module = nn.BatchNorm2d(c_out, momentum=0.03)
+        self.act = act()
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.act(self.norm(self.conv(x)))
+
+    def fuse(self) -> None:
+        """Fold the batch norm into the convolution, for inference."""
+        assert isinstance(self.norm, nn.BatchNorm2d)
+        self.conv, self.norm = fuse_conv_bn_eval(self.conv, self.norm), nn.Identity()
+
+
+class RepConv(Conv):
+    """A 3x3 convolution that trains with a skip connection and runs without one."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__(channels, channels, 3)
+        self.skip = True
+
+    def forward(self, x: Tensor) -> Tensor:
+        y = self.norm(self.conv(x))
+        return self.act(y + x if self.skip else y)
+
+    def fuse(self) -> None:
+        super().fuse()
+        self.conv.weight.data[:, :, 1, 1].diagonal().add_(1)
+        self.skip = False
+
+
+def depthwise(channels: int, kernel: int = 3, stride: int = 1, act: Activation = nn.ReLU) -> Conv:
+    return Conv(channels, channels, kernel, stride, groups=channels, act=act)
+
+
+class Ghost(nn.Module):
+    """Half the channels come from a 1x1 convolution, and the rest cheaply from those."""
+
+    def __init__(self, c_in: int, c_out: int, act: Activation = nn.ReLU) -> None:
+        super().__init__()
+        self.primary = Conv(c_in, c_out // 2, act=act)
+        self.cheap = depthwise(c_out // 2, act=act)
+
+    def forward(self, x: Tensor) -> Tensor:
+        y = self.primary(x)
+        return torch.cat([y, self.cheap(y)], 1)
+
+
+class GhostBottleneck(nn.Module):
+    """Expand, halve the sides if `stride` is 2, project, and add the input."""
+
+    def __init__(self, c_in: int, hidden: int, c_out: int, stride: int = 1) -> None:
+        super().__init__()
+        self.expand = Ghost(c_in, hidden)
+        self.shrink = depthwise(hidden, 3, stride, nn.Identity) if stride > 1 else nn.Identity()
+        self.project = Ghost(hidden, c_out, nn.Identity)
+        self.shortcut: nn.Module = nn.Identity()
+        if stride > 1:
+            self.shortcut = nn.Sequential(
+                depthwise(c_in, 3, stride, nn.Identity), Conv(c_in, c_out, act=nn.Identity)
+            )
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.project(self.shrink(self.expand(x))) + self.shortcut(x)
+
+
+class ECA(nn.Module):
+    """Efficient channel attention: each channel is gated by its own mean and its two neighbours'."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.mix = nn.Conv1d(1, 1, 3, padding=1, bias=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        means = nn.functional.adaptive_avg_pool2d(x, 1).flatten(2).transpose(1, 2)  # (B, 1, C)
+        return x * self.mix(means).sigmoid().transpose(1, 2).unsqueeze(3)
+
+
+class Bottleneck(nn.Module):
+    """YOLOv5's: 1x1 then 3x3."""
+
+    def __init__(self, channels: int, residual: bool = False) -> None:
+        super().__init__()
+        self.body = nn.Sequential(Conv(channels, channels, act=nn.SiLU), Conv(channels, channels, 3, act=nn.SiLU))
+        self.residual = residual
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x + self.body(x) if self.residual else self.body(x)
+
+
+def de_bottleneck(channels: int) -> nn.Module:
+    """What makes a C3 a DE_C3: two depthwise-separable convolutions, then ECA."""
+    layers: list[nn.Module] = []
+    for _ in range(2):
+        layers += [depthwise(channels, act=nn.Identity), Conv(channels, channels)]
+    return nn.Sequential(*layers, ECA())
+
+
+class C3(nn.Module):
+    """A cross-stage block: half the width goes through `depth` inner blocks, and half goes round them."""
+
+    def __init__(
+        self, c_in: int, c_out: int, inner: Callable[[int], nn.Module], act: Activation, depth: int = 1
+    ) -> None:
+        super().__init__()
+        half = c_out // 2
+        self.through = nn.Sequential(Conv(c_in, half, act=act), *(inner(half) for _ in range(depth)))
+        self.around = Conv(c_in, half, act=act)
+        self.merge = Conv(2 * half, c_out, act=act)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.merge(torch.cat([self.through(x), self.around(x)], 1))
+
+
+class SPPF(nn.Module):
+    """Three max pools in a row widen the receptive field for almost no arithmetic."""
+
+    def __init__(self, c_in: int, c_out: int, act: Activation) -> None:
+        super().__init__()
+        self.reduce = Conv(c_in, c_in // 2, act=act)
+        self.pool = nn.MaxPool2d(5, 1, 2)
+        self.merge = Conv(c_in // 2 * 4, c_out, act=act)
+
+    def forward(self, x: Tensor) -> Tensor:
+        maps = [self.reduce(x)]
+        for _ in range(3):
+            maps.append(self.pool(maps[-1]))
+        return self.merge(torch.cat(maps, 1))
