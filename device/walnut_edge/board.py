@@ -1,0 +1,46 @@
+"""What the Raspberry Pi says about itself. On a machine that does not say, each answer is None."""
+
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Final
+
+# Bits 0 to 3 of `vcgencmd get_throttled`. Bits 16 to 19 say that the same has happened since boot.
+_CAUSES: Final = ("under_voltage", "frequency_capped", "throttled", "soft_temperature_limit")
+
+
+@dataclass(frozen=True)
+class Throttling:
+    """Why the firmware slows the CPU. Both are empty on a healthy board."""
+
+    now: tuple[str, ...]
+    since_boot: tuple[str, ...]
+
+
+def board_name(source: Path = Path("/proc/device-tree/model")) -> str | None:
+    try:
+        return source.read_text().rstrip("\0\n")
+    except OSError:
+        return None
+
+
+def temperature_c(source: Path = Path("/sys/class/thermal/thermal_zone0/temp")) -> float | None:
+    try:
+        return int(source.read_text()) / 1000
+    except (OSError, ValueError):
+        return None
+
+
+def throttling() -> Throttling | None:
+    """Starts a process, so keep it off the frame path. Needs the `video` group."""
+    try:
+        reply = subprocess.run(
+            ["vcgencmd", "get_throttled"], capture_output=True, text=True, check=True, timeout=1
+        )
+        bits = int(reply.stdout.removeprefix("throttled="), 16)
+    except (OSError, subprocess.SubprocessError, ValueError):
+        return None
+    now, since_boot = (
+        tuple(c for bit, c in enumerate(_CAUSES, first) if bits >> bit & 1) for first in (0, 16)
+    )
+    return Throttling(now, since_boot)

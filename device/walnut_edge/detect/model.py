@@ -1,0 +1,67 @@
+"""Opens a model file and holds it to the contract."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+from pydantic import ValidationError
+
+from walnut_edge.detect.contract import (
+    FORMAT_VERSION,
+    INPUT,
+    METADATA_KEY,
+    OUTPUTS,
+    PAD_VALUE,
+    ModelInfo,
+    priors,
+)
+from walnut_edge.detect.runtime import Session, open_session
+from walnut_edge.errors import WalnutError
+from walnut_edge.validation import first_fault
+
+
+def open_model(path: Path, threads: int | None) -> tuple[Session, ModelInfo]:
+    session = open_session(path, threads)
+    info = _read_info(session, path)
+    _check_tensors(session, info, path)
+    return session, info
+
+
+def _read_info(session: Session, path: Path) -> ModelInfo:
+    text = session.get_modelmeta().custom_metadata_map.get(METADATA_KEY)
+    if text is None:
+        raise WalnutError(
+            f"{path}: not a Walnut Edge model (no '{METADATA_KEY}' metadata); use `walnut export`"
+        )
+    try:
+        match fields := json.loads(text):
+            case {"format_version": int(version)} if version > FORMAT_VERSION:
+                raise WalnutError(
+                    f"{path}: model format {version} is newer than format {FORMAT_VERSION}; upgrade walnut-edge"
+                )
+        return ModelInfo.model_validate(fields)
+    except json.JSONDecodeError as error:
+        raise WalnutError(f"{path}: the model's metadata is not JSON ({error})") from error
+    except ValidationError as error:
+        raise WalnutError(f"{path}: bad model metadata: {first_fault(error)}") from error
+
+
+def _check_tensors(session: Session, info: ModelInfo, path: Path) -> None:
+    """Runs a small blank image, so that a graph that disagrees with its metadata fails here and not on a frame."""
+    height_px, width_px = info.stride_px, 2 * info.stride_px
+    try:
+        outputs = session.run(OUTPUTS, {INPUT: np.full((1, height_px, width_px, 3), PAD_VALUE, np.uint8)})
+    except Exception as error:  # ONNX Runtime's errors share no base class.
+        raise WalnutError(
+            f"{path}: the model must map uint8 '{INPUT}' (1, H, W, 3) to {' and '.join(OUTPUTS)} "
+            f"({' '.join(str(error).split())})"
+        ) from error
+    rows = len(priors(info.levels, height_px, width_px))
+    for name, output, columns in zip(OUTPUTS, outputs, (len(info.classes), 4), strict=True):
+        if output.shape != (1, rows, columns) or output.dtype != np.float32:
+            raise WalnutError(
+                f"{path}: '{name}' is {output.dtype} {output.shape}, "
+                f"but the metadata implies float32 {(1, rows, columns)}"
+            )
+        if not np.isfinite(output).all():
+            raise WalnutError(f"{path}: '{name}' is not finite; the model's weights are damaged")

@@ -1,0 +1,48 @@
+"""The one place where the device opens ONNX Runtime."""
+
+import os
+from pathlib import Path
+from typing import Any, Protocol
+
+from numpy.typing import NDArray
+
+from walnut_edge.errors import WalnutError
+
+
+class Session(Protocol):
+    """The part of `onnxruntime.InferenceSession` that the project uses."""
+
+    def run(self, output_names: Any, input_feed: dict[str, NDArray[Any]]) -> list[NDArray[Any]]: ...
+    def get_inputs(self) -> list[Any]: ...
+    def get_outputs(self) -> list[Any]: ...
+    def get_modelmeta(self) -> Any: ...
+
+
+def usable_cores() -> int:
+    """The cores that this process may run on, which `taskset` or a container can make fewer than the machine's."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def open_session(model: Path | bytes, threads: int | None = None) -> Session:
+    """A CPU session that may be run from several threads. By default it uses up to four cores."""
+    if threads is None:
+        threads = min(usable_cores(), 4)
+    if not isinstance(threads, int) or not 1 <= threads <= 256:
+        raise WalnutError(f"threads must be a whole number from 1 to 256, not {threads!r}")
+
+    # The official wheels upload telemetry unless this is set before they load.
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.log_severity_level = 4  # Failures arrive as exceptions; the log would repeat them.
+    # Workers spin between the layers of a frame and sleep between frames.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    try:
+        session: Session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    except Exception as error:  # ONNX Runtime's errors share no base class.
+        name = model if isinstance(model, Path) else "model"
+        cause = " ".join(str(error).rpartition(" failed:")[2].split())
+        raise WalnutError(f"{name}: truncated, or not an ONNX model that can run here ({cause})") from error
+    return session

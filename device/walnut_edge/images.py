@@ -1,0 +1,137 @@
+"""Finds and reads pictures, as upright 8-bit BGR."""
+
+import io
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, Final, NoReturn, cast
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from walnut_edge.errors import WalnutError
+
+MAX_PIXELS: Final = 80_000_000
+MAX_FILE_BYTES: Final = 512 * 2**20
+SUFFIXES: Final = frozenset({".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"})
+_FORMATS: Final = ("JPEG", "PNG", "BMP", "WEBP", "TIFF")
+_JPEG_END: Final = b"\xff\xd9"
+
+
+class ImageError(WalnutError):
+    """A file, an upload or an array is not a usable image."""
+
+
+class ImageTooLargeError(ImageError):
+    """An image is past `MAX_PIXELS` or `MAX_FILE_BYTES`."""
+
+
+def as_bgr(image: NDArray[Any]) -> NDArray[np.uint8]:
+    """8-bit BGR from a BGR, BGRA or grey array of 8 or 16 bits. Alpha is ignored; plain BGR is not copied."""
+    if not isinstance(image, np.ndarray):
+        raise ImageError(f"an image must be a NumPy array, not {type(image).__name__}")
+    if image.dtype.kind != "u" or image.itemsize > 2:
+        raise ImageError(f"an image must be uint8 or uint16, not {image.dtype}")
+    if image.ndim < 2 or image.shape[2:] not in ((), (1,), (3,), (4,)) or image.size == 0:
+        raise ImageError(
+            f"an image must have shape (H, W) or (H, W, 1, 3 or 4) and some pixels, not {image.shape}"
+        )
+    if image.itemsize == 2:
+        image = (image >> 8).astype(np.uint8)
+    if image.shape[2:] != (3,):
+        image = cv2.cvtColor(image, cv2.COLOR_BGRA2BGR if image.shape[2:] == (4,) else cv2.COLOR_GRAY2BGR)
+    return image
+
+
+def decode_image(data: bytes, max_pixels: int = MAX_PIXELS) -> NDArray[np.uint8]:
+    """The whole picture or an `ImageError`, never a part. The size is checked before anything is decoded."""
+    stream = io.BytesIO(data)
+    too_large = f"over the limit of {max_pixels / 1e6:g} megapixels"
+    try:
+        picture = Image.open(stream, formats=_FORMATS)
+        if picture.width * picture.height > max_pixels:
+            raise ImageTooLargeError(f"{picture.width}x{picture.height} is {too_large}")
+        if picture.format in ("JPEG", "MPO"):
+            return _decode_jpeg(data, scan_start=stream.tell())
+        return _decode_other(picture)
+    except Image.DecompressionBombError as error:
+        raise ImageTooLargeError(f"the image is {too_large}") from error
+    except UnidentifiedImageError as error:
+        cause = "not a JPEG, PNG, WebP, TIFF or BMP image, or its header is damaged" if data else "empty"
+        raise ImageError(cause) from error
+    except (OSError, SyntaxError, ValueError, TypeError, EOFError, cv2.error) as error:
+        raise ImageError(f"truncated or damaged image ({' '.join(str(error).split())})") from error
+
+
+def _decode_jpeg(data: bytes, scan_start: int) -> NDArray[np.uint8]:
+    """OpenCV decodes straight to upright BGR, but fills what is missing with grey and calls that success."""
+    end = data.rfind(_JPEG_END, scan_start)
+    if end < 0:
+        raise ImageError("truncated JPEG: it has no end marker")
+    bgr = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR)
+    if bgr is None:
+        raise ImageError("damaged JPEG: it cannot be decoded")
+    corners = bgr[:: max(bgr.shape[0] - 1, 1), :: max(bgr.shape[1] - 1, 1)]
+    if [128, 128, 128] in corners.reshape(-1, 3).tolist() and _runs_short(
+        data, data.find(_JPEG_END, scan_start)
+    ):
+        raise ImageError("truncated JPEG: its data ends before the picture does")
+    return cast(NDArray[np.uint8], bgr)
+
+
+def _runs_short(data: bytes, end: int) -> bool:
+    """Tells filler from real grey: only a decoder that ran out of data reads bytes added before the end marker."""
+    padded = data[:end] + bytes(range(1, 255)) + data[end:]
+    return Image.open(io.BytesIO(data)).tobytes() != Image.open(io.BytesIO(padded)).tobytes()
+
+
+def _decode_other(picture: Image.Image) -> NDArray[np.uint8]:
+    sixteen_bit = picture.mode.startswith("I;16") or (picture.mode, picture.format) == ("I", "PNG")
+    if picture.mode in ("I", "F") and not sixteen_bit:
+        raise ImageError(
+            "signed, 32-bit and floating-point images are not supported; save it with 8 or 16 bits"
+        )
+    ImageOps.exif_transpose(picture, in_place=True)
+    if sixteen_bit:
+        return as_bgr(np.asarray(picture).astype(np.uint16))
+    rgb = picture if picture.mode == "RGB" else picture.convert("RGBA")
+    return cast(NDArray[np.uint8], cv2.cvtColor(np.asarray(rgb), cv2.COLOR_RGB2BGR))
+
+
+def read_image(path: str | Path) -> NDArray[np.uint8]:
+    """`decode_image` of a file. Every fault is an `ImageError` that names the file."""
+    try:
+        if Path(path).stat().st_size > MAX_FILE_BYTES:
+            raise ImageTooLargeError(f"the file is over the limit of {MAX_FILE_BYTES >> 20} MiB")
+        return decode_image(Path(path).read_bytes())
+    except OSError as error:
+        raise ImageError(f"{path}: {error.strerror}") from error
+    except ImageError as error:
+        raise type(error)(f"{path}: {error}") from error
+
+
+def find_images(paths: Iterable[str | Path]) -> list[Path]:
+    """Each file as given, and each folder's images at any depth by name, without repeats.
+
+    A folder with no images is an error. A missing file is left for `read_image` to report.
+    """
+    found: dict[Path, None] = {}
+    for path in map(Path, paths):
+        images = sorted(_images_under(path)) if path.is_dir() else [path]
+        if not images:
+            raise ImageError(f"{path}: no images in this folder (looked for {', '.join(sorted(SUFFIXES))})")
+        found.update(dict.fromkeys(images))
+    return list(found)
+
+
+def _images_under(folder: Path) -> Iterable[Path]:
+    def refuse(error: OSError) -> NoReturn:
+        raise ImageError(f"{error.filename}: {error.strerror}") from error
+
+    # Hidden names are thumbnails, trash and macOS's "._" companions.
+    for parent, folders, names in os.walk(folder, onerror=refuse):
+        folders[:] = [name for name in folders if not name.startswith(".")]
+        files = (Path(parent, name) for name in names if not name.startswith("."))
+        yield from (file for file in files if file.suffix.lower() in SUFFIXES)

@@ -1,0 +1,26 @@
+"""Reads a TOML file into a pydantic model."""
+
+import tomllib
+from pathlib import Path
+from typing import TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from walnut_edge.errors import WalnutError
+from walnut_edge.validation import first_fault
+
+Model = TypeVar("Model", bound=BaseModel)
+
+
+def read_toml(path: str | Path, model_class: type[Model]) -> Model:
+    """Any fault is one line that names the file. Unknown keys are faults if the model has `extra="forbid"`."""
+    try:
+        return model_class.model_validate(tomllib.loads(Path(path).read_text(encoding="utf-8-sig")))
+    except OSError as error:
+        raise WalnutError(f"{path}: {error.strerror}") from error
+    except UnicodeDecodeError as error:
+        raise WalnutError(f"{path}: not UTF-8 text") from error
+    except tomllib.TOMLDecodeError as error:
+        raise WalnutError(f"{path}: not valid TOML: {error}") from error
+    except ValidationError as error:
+        raise WalnutError(f"{path}: {first_fault(error)}") from error

@@ -1,0 +1,13 @@
+"""Turns pydantic's report into one line."""
+
+from pydantic import ValidationError
+
+
+def first_fault(error: ValidationError) -> str:
+    fault = error.errors()[0]
+    key = ".".join(map(str, fault["loc"]))
+    if fault["type"] == "extra_forbidden":
+        return f"unknown key '{key}'"
+    # The value is left out because it may be a URL with a password.
+    message = fault["msg"].removeprefix("Value error, ")
+    return f"'{key}': {message}" if key else message
