@@ -43,13 +43,15 @@ class DemoCanopy:
             husk_colour=reflectance(80, 0.52, 0.62),
             leaflet_length=2.9,
             leaflet_aspect=0.42,
-            leaf_cover=3.6,
+            leaf_cover=4.0,
             clearing=0.0,
             disorder=0.42,
             sickness=0.01,
             gloss=0.6,
             clusters_per_area=CLUSTER_SPACING**-2,
-            nut_depth=0.6,
+            nut_depth=0.8,
+            nut_lift=2.6,
+            relief=0.0,
         )
         x, y = np.meshgrid(*(np.arange(2, side, CLUSTER_SPACING) for side in (size.real, size.imag)))
         bearing = (x + rng.uniform(-1.2, 1.2, x.shape) + 1j * (y + rng.uniform(-1.2, 1.2, y.shape))).ravel()

@@ -27,25 +27,29 @@ class Tree:
     gloss: float
     clusters_per_area: float
     nut_depth: float  # mean depth of a bearing shoot
+    nut_lift: float  # how far nuts stand out in front of their own shoot's leaves
+    relief: float  # height of the crown's hills and hollows
 
     @classmethod
     def random(cls, rng: np.random.Generator) -> "Tree":
         hue, saturation, value = rng.uniform(80, 122), rng.uniform(0.3, 0.58), rng.uniform(0.42, 0.54)
         # Husks run from the leaves' own green to a paler, sun-bleached yellow green.
-        bleached = reflectance(rng.uniform(58, 92), rng.uniform(0.25, 0.6), rng.uniform(0.56, 0.76))
-        leaf, likeness = reflectance(hue, saturation, value), rng.random() ** 3
+        bleached = reflectance(rng.uniform(54, 92), rng.uniform(0.25, 0.58), rng.uniform(0.56, 0.76))
+        leaf, likeness = reflectance(hue, saturation, value), rng.random() ** 2.5
         return cls(
             leaf_colour=leaf,
             husk_colour=bleached + likeness * (leaf * [1.2, 1.3, 1.5] - bleached),
             leaflet_length=rng.uniform(2.2, 3.8),
-            leaflet_aspect=rng.uniform(0.3, 0.48),
+            leaflet_aspect=rng.uniform(0.29, 0.46),
             leaf_cover=rng.uniform(1.6, 2.8),
             clearing=rng.uniform(0.1, 0.55) if rng.random() < 0.35 else 0.0,
             disorder=rng.uniform(0.3, 0.65),
             sickness=log_uniform(rng, 0.002, 0.06),
-            gloss=log_uniform(rng, 0.3, 1.6),
-            clusters_per_area=log_uniform(rng, 0.005, 0.025) if rng.random() < 0.95 else 0.0,
+            gloss=log_uniform(rng, 0.35, 1.8),
+            clusters_per_area=log_uniform(rng, 0.008, 0.03) if rng.random() < 0.97 else 0.0,
             nut_depth=rng.uniform(1.0, 2.6),
+            nut_lift=rng.uniform(0.2, 1.2),
+            relief=rng.uniform(0, 3),
         )
 
 
@@ -69,7 +73,7 @@ def grow(rng: np.random.Generator, tree: Tree, size: complex, bearing: Array | N
 
     waves = np.exp(2j * np.pi * rng.random(3)) * rng.uniform(0.05, 0.22, 3)
     relief = np.sin((tips[:, None] * waves).real + rng.uniform(0, 2 * np.pi, 3)).mean(axis=1)
-    depth = np.minimum(depth + rng.uniform(0, 3) * (relief - relief.min()), GROUND_DEPTH - 3)
+    depth = np.minimum(depth + tree.relief * (relief - relief.min()), GROUND_DEPTH - 3)
     crown = relief <= np.quantile(relief, 1 - tree.clearing)
     tips, depth, bears = tips[crown], depth[crown], bears[crown]
     return [
@@ -90,9 +94,10 @@ def _leaves(rng: np.random.Generator, tree: Tree, tips: Array, tip_depth: Array)
     middle = tips[shoot] + heading * (reach / 2 - 1j * sweep)
     depth = tip_depth[shoot] + rng.normal(0.3, 0.8, count)
     colour = vary(rng, tree.leaf_colour, len(tips), 0.2)[shoot] * vary(rng, np.ones(3), count, 0.12)
-    thickness = rng.uniform(0.03, 0.08, count)
+    thickness = rng.uniform(0.02, 0.065, count)
+    rachis_depth = np.maximum(depth + 0.2, tip_depth[shoot])  # behind the nuts that hang from the same tip
     rachises = Parts(
-        STEM, middle, np.maximum(depth, tip_depth[shoot]), reach, thickness, yaw, colour * [1.3, 1.3, 1.8],
+        STEM, middle, rachis_depth, reach, thickness, yaw, colour * [1.3, 1.3, 1.8],
         bend=2 * sweep / thickness, curve_v=0.6, gloss=0.3,
     )  # fmt: skip
 
@@ -109,6 +114,10 @@ def _leaves(rng: np.random.Generator, tree: Tree, tips: Array, tip_depth: Array)
     lean = rng.normal(0, 0.6 * tree.disorder, len(pairs))[leaf]
     pitch = np.clip(rng.normal(0.25, tree.disorder, count) + side * lean, -1.15, 1.15)
     colour = colour[leaf] * vary(rng, np.ones(3), count, 0.08)
+    width = length * tree.leaflet_aspect * rng.uniform(0.85, 1.2, count)
+    # A leaflet that curls away from the camera looks as short and domed as a nut.
+    curled = rng.random(count) < 0.07
+    length = np.where(curled, width * rng.uniform(1.2, 1.7, count) / np.cos(pitch), length)
     health = rng.random(count) / tree.sickness
     for sick, tint in (health < 1, reflectance(56, 0.6, 0.66)), (health < 0.45, reflectance(32, 0.55, 0.52)):
         colour[sick] = vary(rng, tint, int(sick.sum()), 0.35)
@@ -117,26 +126,27 @@ def _leaves(rng: np.random.Generator, tree: Tree, tips: Array, tip_depth: Array)
         centre=base + np.exp(1j * yaw) * np.cos(pitch) * length / 2,
         depth=depth[leaf] + 0.15 + 0.5 * np.sin(pitch) + rng.normal(0, 0.15, count),
         length=length,
-        width=length * tree.leaflet_aspect * rng.uniform(0.85, 1.2, count),
+        width=width,
         yaw=yaw,
         colour=colour,
         pitch=pitch,
         roll=np.clip(rng.normal(0, tree.disorder, count), -1.3, 1.3),
-        bend=rng.normal(0, 0.3, count),
-        curve_u=rng.normal(0.25, 0.2, count),
-        curve_v=rng.normal(0.1, 0.25, count),
-        fold=rng.normal(-0.22, 0.16, count),
+        bend=rng.normal(0, 0.35, count),
+        curve_u=rng.normal(0.3, 0.25, count) + 0.25 * curled,
+        curve_v=rng.normal(0.1, 0.35, count),
+        fold=rng.normal(-0.25, 0.2, count),
         ripple=rng.uniform(0, 0.22, count),
         veins=rng.uniform(0.1, 0.7) * rng.uniform(0.5, 1.3, count),
         speckle=0.04,
         blight=np.where(health < 2.5, rng.uniform(0.2, 0.8, count), 0),
         gloss=tree.gloss * rng.uniform(0.4, 1.4, count),
+        rim=rng.uniform(0.1, 0.7) * rng.random(count),
     )
     return [rachises, leaflets]
 
 
 def _wood(rng: np.random.Generator, tips: Array, tip_depth: Array, size: complex) -> list[Parts]:
-    bark = reflectance(rng.uniform(20, 55), rng.uniform(0.03, 0.35), rng.uniform(0.35, 0.62))
+    bark = reflectance(rng.uniform(20, 55), rng.uniform(0.02, 0.3), rng.uniform(0.3, 0.58))
 
     def limbs(ends: Array, depth: Array, length: Array, width: Array) -> Parts:
         count = len(ends)
@@ -150,7 +160,7 @@ def _wood(rng: np.random.Generator, tips: Array, tip_depth: Array, size: complex
     twigs, boughs = len(tips), rng.poisson(0.3 + size.real * size.imag / 500)
     return [
         limbs(tips, tip_depth + 1.4, rng.uniform(3, 8, twigs), rng.uniform(0.14, 0.32, twigs)),
-        limbs(scatter(rng, size, boughs), *rng.uniform([4, 12, 0.4], [10, 35, 1.3], (boughs, 3)).T),
+        limbs(scatter(rng, size, boughs), *rng.uniform([6, 12, 0.4], [12, 35, 1.3], (boughs, 3)).T),
     ]
 
 
@@ -163,17 +173,22 @@ def _nuts(rng: np.random.Generator, tree: Tree, tips: Array, tip_depth: Array) -
     # Husks touch around their stalk; seen at an angle they overlap.
     radius = np.array([0, 0.1, 0.52, 0.6, 0.72])[sizes] * rng.uniform(0.72, 1.08, len(tips))
     ovoid = rng.uniform(1.0, 1.07, count)
+    colour = vary(rng, tree.husk_colour, len(tips), 0.16)
+    # Husks at the top of the crown tan in the sun; those inside it stay green.
+    tan = max(rng.uniform(-1.2, 1), 0) * np.clip(1.2 - tip_depth / 4, 0, 1)
+    colour += tan[:, None] * (reflectance(50, 0.3, 0.72) - colour)
     return Parts(
         NUT,
         centre=tips[cluster] + np.exp(1j * yaw) * radius[cluster] * diameter,
-        depth=tip_depth[cluster] - rng.uniform(0.05, 0.5, count),
+        depth=tip_depth[cluster] - tree.nut_lift * rng.uniform(0.3, 1, count),
         length=diameter * ovoid,
         width=diameter / ovoid,
         yaw=yaw + rng.normal(0, 0.5, count),
-        colour=vary(rng, tree.husk_colour, len(tips), 0.16)[cluster] * vary(rng, np.ones(3), count, 0.06),
-        curve_u=0.95,
-        curve_v=0.95,
+        colour=colour[cluster] * vary(rng, np.ones(3), count, 0.06),
+        curve_u=0.92,
+        curve_v=0.92,
+        ripple=0.025,
         speckle=rng.uniform(0.08, 0.3),
         blight=np.where(rng.random(count) < 0.15, rng.uniform(0.1, 0.4, count), 0),
-        gloss=rng.uniform(0.05, 0.4),
+        gloss=rng.uniform(0.05, 0.55),
     )

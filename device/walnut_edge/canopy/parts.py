@@ -13,6 +13,13 @@ Column = Any  # an array with one row per part, or one value for all of them
 LEAFLET, STEM, NUT = range(3)
 
 
+def leaflet_half_width(u: Array) -> Array:
+    """Blunt at the base (u = -1) and drawn out at the tip."""
+    bulge = np.maximum(1 - u * u, 0)
+    half_width: Array = bulge + (np.sqrt(bulge) - bulge) * (0.3 - 0.6 * u)
+    return half_width
+
+
 @dataclass(frozen=True)
 class Parts:
     """A table of curved patches. Lengths are in nut diameters; x is right, y down, z towards the camera.
@@ -38,6 +45,7 @@ class Parts:
     speckle: Column = 0.0
     blight: Column = 0.0
     gloss: Column = 0.0
+    rim: Column = 0.0  # the pale line along a leaflet's edge
 
     @classmethod
     def join(cls, groups: Sequence["Parts"]) -> "Parts":

@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 
-from walnut_edge.canopy.parts import LEAFLET, NUT, Array, Parts
+from walnut_edge.canopy.parts import NUT, STEM, Array, Parts, leaflet_half_width
 
 MIN_VISIBLE = 0.25
 SUBPIXEL_BITS = 4
@@ -11,12 +11,12 @@ SUBPIXEL_BITS = 4
 
 def outlines(parts: Parts, nut_px: float) -> Array:
     """(N, K) complex polygons in pixels."""
-    angle = np.linspace(0, 2 * np.pi, 2 * int(np.clip(nut_px / 3, 7, 36)), endpoint=False)
+    angle = np.linspace(0, 2 * np.pi, 4 * int(np.clip(nut_px / 6, 3, 18)), endpoint=False)
     u, side = np.cos(angle), np.sign(np.sin(angle) + 1e-9)
-    # A leaflet is blunt at its base and drawn out at its tip; a stem is a ribbon.
-    profiles = np.array([side * (1 - u**2) ** (0.85 + 0.3 * u), side * (0.9 + 0.1 * u), np.sin(angle)])
+    profiles = np.array([side * leaflet_half_width(u), side * (0.9 + 0.1 * u), np.sin(angle)])
     along, across = parts.spans()
-    v = profiles[parts.kind] + parts.bend[:, None] * u**2
+    waves = 1 + 0.28 * parts.ripple[:, None] * np.sin(5 * angle + 9 * parts.yaw[:, None], dtype=np.float32)
+    v = profiles[parts.kind] * waves + parts.bend[:, None] * u**2
     points: Array = (parts.centre[:, None] + along[:, None] * u + across[:, None] * v) * nut_px
     return points
 
@@ -28,10 +28,9 @@ def in_frame(polygons: Array, shape: tuple[int, int], margin_px: float = 0.0) ->
     return inside
 
 
-def paint(polygons: Array, shape: tuple[int, int], chosen: Array) -> Array:
-    """(H, W) int32: the last of the chosen polygons to cover each pixel, or -1."""
+def paint(polygons: Array, shape: tuple[int, int], rows: Array) -> Array:
+    """(H, W) int32: the last of the polygons in `rows` to cover each pixel, or -1."""
     front = np.full(shape, -1, np.int32)
-    rows = np.flatnonzero(chosen & in_frame(polygons, shape))
     for row, points in zip(rows.tolist(), _fixed_point(polygons[rows]), strict=True):
         cv2.fillPoly(front, [points], (row,), cv2.LINE_8, SUBPIXEL_BITS)
     return front
@@ -42,8 +41,9 @@ def sunlit(parts: Parts, polygons: Array, front: Array, shift_px: complex) -> Ar
     height, width = front.shape
     # The sun's own view, at half size. Parts are sorted by depth, so a higher row is nearer the sun too.
     shifts = shift_px * (parts.depth - np.median(parts.depth))
-    casts = (parts.kind == LEAFLET) | (parts.width > 0.3)
-    seen = paint((polygons + shifts[:, None]) / 2, (height // 2 + 1, width // 2 + 1), casts)
+    casts = np.flatnonzero((parts.kind != STEM) | (parts.width > 0.3))
+    coarse = polygons[:, ::2] + shifts[:, None]
+    seen = paint(coarse / 2, (height // 2 + 1, width // 2 + 1), casts)
     shifts = np.append(shifts, 2 * shifts[0]).astype(np.complex64)[front]  # -1 picks the ground's
     x = (shifts.real + np.arange(width, dtype=np.float32)) / 2
     y = (shifts.imag + np.arange(height, dtype=np.float32)[:, None]) / 2
@@ -56,7 +56,8 @@ def sunlit(parts: Parts, polygons: Array, front: Array, shift_px: complex) -> Ar
 def nut_boxes(parts: Parts, polygons: Array, front: Array) -> tuple[Array, Array]:
     """Boxes (N, 4) of what shows of each nut, and the share (N,) that shows. Off the picture is hidden."""
     found = []
-    for row in np.flatnonzero((parts.kind == NUT) & in_frame(polygons, front.shape)):
+    nuts = np.flatnonzero(parts.kind == NUT)
+    for row in nuts[in_frame(polygons[nuts], front.shape)]:
         polygon = polygons[row]
         left, top = int(polygon.real.min()) - 2, int(polygon.imag.min()) - 2
         right, bottom = int(polygon.real.max()) + 2, int(polygon.imag.max()) + 2
@@ -73,6 +74,6 @@ def nut_boxes(parts: Parts, polygons: Array, front: Array) -> tuple[Array, Array
 
 
 def _fixed_point(polygons: Array) -> Array:
-    points = np.stack([polygons.real, polygons.imag], axis=-1)
+    points = polygons.astype(np.complex64)[..., None].view(np.float32)  # (..., 2): x, y
     fixed: Array = np.rint(points * (1 << SUBPIXEL_BITS)).astype(np.int32)
     return fixed

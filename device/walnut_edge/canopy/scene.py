@@ -30,9 +30,10 @@ def render_scene(rng: np.random.Generator, width_px: int, height_px: int, nut_px
         raise ValueError(f"cannot render {width_px}x{height_px} px with nuts of {nut_px} px")
     size = complex(width_px, height_px) / nut_px
     light = Light.random(rng, from_above=nut_px < DRONE_NUT_PX or rng.random() < 0.25)
-    groups = grow(rng, Tree.random(rng), size)
+    tree = Tree.random(rng)
+    groups = grow(rng, tree, size)
     if not light.sky_behind:
-        groups.append(litter(rng, size))
+        groups.append(litter(rng, size, tree.clearing))
     return render(
         rng,
         Parts.join(groups),
@@ -59,23 +60,29 @@ def render(
     large = (round(shape[0] * oversample), round(shape[1] * oversample))
     nut_px *= oversample
     polygons = outlines(parts, nut_px)
-    near = in_frame(polygons, large, margin_px=2 * nut_px)  # near enough to cast a shadow into the picture
+    near = in_frame(polygons, large, margin_px=1.5 * nut_px)  # near enough to cast a shadow into the picture
     near[0] = True  # keeps the table from being empty
     parts, polygons = parts.select(near), polygons[near]
-    front = paint(polygons, large, np.ones(len(polygons), bool))
-
-    depth = depth_map(parts, front)
-    sun, sky = sun_reach(light, parts, polygons, front, nut_px), sky_reach(light, depth, nut_px)
-    radiance = shade(rng, parts, front, light, sun, sky, nut_px)
-    behind = backdrop(rng, large, nut_px, light.sky_behind) * cv2.merge([0.7 * sun + sky] * 3)
-    radiance = cv2.copyTo(behind, (front < 0).view(np.uint8), radiance)
+    front = paint(polygons, large, np.arange(len(polygons)))
 
     def shrink(plane: Array) -> Array:
-        return cv2.resize(plane, shape[::-1])
+        return cv2.resize(cv2.GaussianBlur(plane, (3, 3), 0.33 * oversample), shape[::-1])
 
-    radiance = shrink(radiance)
+    radiance = shrink(_radiance(rng, parts, polygons, front, light, nut_px))
     if defocus_px >= 1:
-        radiance = defocus(radiance, shrink(depth), defocus_px)
+        radiance = defocus(radiance, shrink(depth_map(parts, front)), defocus_px)
     boxes, visible = nut_boxes(parts, polygons, front)
     boxes = boxes.astype(np.float64) * (shape[::-1] * 2) / (large[::-1] * 2)
     return Scene(camera.photograph(rng, radiance), boxes.astype(np.float32), visible)
+
+
+def _radiance(
+    rng: np.random.Generator, parts: Parts, polygons: Array, front: Array, light: Light, nut_px: float
+) -> Array:
+    sun = sun_reach(light, parts, polygons, front, nut_px)
+    sky = sky_reach(light, depth_map(parts, front), nut_px)
+    behind = backdrop(rng, front.shape, nut_px, light.sky_behind)
+    if not light.sky_behind:
+        behind *= cv2.merge([0.7 * sun + sky] * 3)
+    foliage = shade(rng, parts, front, light, sun, sky, nut_px)
+    return cv2.copyTo(behind, (front < 0).view(np.uint8), foliage)

@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 
 from walnut_edge.canopy.light import Light
-from walnut_edge.canopy.parts import LEAFLET, NUT, Array, Parts
+from walnut_edge.canopy.parts import LEAFLET, NUT, Array, Parts, leaflet_half_width
 from walnut_edge.canopy.texture import noise
 
 STRIP_PIXELS = 16_384  # a strip's temporaries stay in the cache
@@ -61,7 +61,7 @@ def _table(rng: np.random.Generator, parts: Parts, light: Light, nut_px: float) 
     along, across = parts.spans()
     area = (along.conj() * across).imag * nut_px
     count, leaflet = len(area), parts.kind == LEAFLET
-    names = ("bend", "curve_u", "curve_v", "fold", "ripple", "veins", "speckle", "blight", "gloss")
+    names = ("bend", "curve_u", "curve_v", "fold", "ripple", "veins", "speckle", "blight", "gloss", "rim")
     table = {name: getattr(parts, name) for name in names} | {
         "x": parts.centre.real * nut_px,
         "y": parts.centre.imag * nut_px,
@@ -97,22 +97,23 @@ def _surface(
         x, y = lengthwise * frequency + seed, v * frequency + seed * 7
         return cv2.remap(mottle, x, y, cv2.INTER_LINEAR, borderMode=cv2.BORDER_WRAP)
 
-    blotch = pattern(3.5)
+    blotch = pattern(min(nut_px / 6, 3.5))
     lean_u = at["curve_u"] * u + ripple * blotch * (0.3 + off_rib)
-    lean_v = at["curve_v"] * v + at["fold"] * np.clip(v * 8, -1, 1)
+    lean_v = at["curve_v"] * v + at["fold"] * np.clip(v * (nut_px / 3), -1, 1)
     veins = at["veins"]
     rib_width = 0.03 + 1.5 / nut_px
     pale = veins * np.maximum(1 - off_rib / rib_width, 0) * min(0.07 / rib_width, 1.3)
+    pale += at["rim"] * np.clip(1 - (leaflet_half_width(u) - off_rib) / (2 * rib_width), 0, 1)
     brown = np.clip(at["blight"] * (blotch + 2 + u) - 0.8, 0, 1)
     tone = 1 + 0.05 * blotch
     if nut_px >= DETAIL_NUT_PX:
         phase = (u - 0.22 * off_rib * (1 + 0.5 * off_rib)) * 32 + seed + 2 * np.sign(v)
         lean_u += 0.6 * ripple * np.sin(phase)
         pale += veins * np.maximum(np.cos(phase) - 0.88, 0) * 3
-        grain, speckle = pattern(min(nut_px * 0.7, 70)), at["speckle"]
+        grain, speckle = pattern(min(nut_px * 0.7, 100)), at["speckle"]
         pale += speckle * np.clip(grain - 0.7, 0, 1) * 2
         tone += 0.3 * speckle * grain
-        brown += np.clip(1.6 - 250 * ((u - at["stigma_u"]) ** 2 + v * v), 0, 1)
+        brown += np.clip(1.2 + 0.4 * grain - 250 * ((u - at["stigma_u"]) ** 2 + v * v), 0, 0.9)
     upright = np.sqrt(np.maximum(1 - lean_u * lean_u - lean_v * lean_v, 0.02))
     return [lean_u, lean_v, upright], np.minimum(pale, 1), np.minimum(brown, 1), tone
 
@@ -123,7 +124,7 @@ def _reflect(at: _Lookup, normal: list[Array], pale: Array, brown: Array, sun: A
     diffuse = sky * (0.25 + 0.75 * to_sky)
     through = at["through"] * (1 + 0.5 * sun)
     lobe = np.exp(22 * (np.minimum(at.dot("glare", normal), 1) - 1))
-    glare = at["gloss"] * (0.2 * sun * lobe + 0.085 * sky * np.exp(7 * (to_sky - 1)))
+    glare = at["gloss"] * (0.3 * sun * lobe + 0.085 * sky * np.exp(7 * (to_sky - 1)))
     planes = []
     for i in range(3):
         colour = at[f"colour{i}"]
@@ -131,4 +132,4 @@ def _reflect(at: _Lookup, normal: list[Array], pale: Array, brown: Array, sun: A
         colour += brown * (BROWN[i] - colour)
         received = SUN_TINT[i] * direct + SKY_TINT[i] * diffuse + THROUGH_LEAF[i] * through
         planes.append(colour * received + GLARE_TINT[i] * glare)
-    return cv2.merge(planes)
+    return np.asarray(cv2.merge(planes))

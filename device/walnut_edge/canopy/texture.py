@@ -15,12 +15,13 @@ def noise(rng: np.random.Generator, shape: tuple[int, int], cell_px: float) -> A
     height, width = shape
     cell_px = min(max(cell_px, 1.0), max(shape))
     coarse = rng.standard_normal((int(height / cell_px) + 2, int(width / cell_px) + 2), dtype=np.float32)
-    return cv2.resize(coarse, None, fx=cell_px, fy=cell_px, interpolation=cv2.INTER_CUBIC)[:height, :width]
+    field: Array = cv2.resize(coarse, None, fx=cell_px, fy=cell_px, interpolation=cv2.INTER_CUBIC)
+    return field[:height, :width]
 
 
 def reflectance(hue_deg: float, saturation: float, value: float) -> Array:
     """Linear BGR for a colour given as it looks on a screen."""
-    return np.array(colorsys.hsv_to_rgb(hue_deg / 360, saturation, value)[::-1]) ** GAMMA
+    return np.array([level**GAMMA for level in colorsys.hsv_to_rgb(hue_deg / 360, saturation, value)[::-1]])
 
 
 def vary(rng: np.random.Generator, colour: Array, count: int, spread: float) -> Array:

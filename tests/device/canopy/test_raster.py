@@ -14,7 +14,7 @@ def part(kind, centre, depth, size=1.0):
 def draw(*groups):
     parts = Parts.join(groups)
     polygons = outlines(parts, NUT_PX)
-    return parts, polygons, paint(polygons, (160, 160), np.ones(len(polygons), bool))
+    return parts, polygons, paint(polygons, (160, 160), np.arange(len(polygons)))
 
 
 def test_a_nut_in_front_is_boxed_whole():
