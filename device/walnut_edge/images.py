@@ -82,7 +82,7 @@ def _decode_jpeg(data: bytes, scan_start: int) -> NDArray[np.uint8]:
 
 
 def _runs_short(data: bytes, end: int) -> bool:
-    """Tells filler from real grey: only a decoder that ran out of data reads bytes added before the end marker."""
+    """Tells filler from real grey: only a decoder short of data reads bytes added before the end marker."""
     padded = data[:end] + bytes(range(1, 255)) + data[end:]
     return Image.open(io.BytesIO(data)).tobytes() != Image.open(io.BytesIO(padded)).tobytes()
 

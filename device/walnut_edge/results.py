@@ -35,7 +35,7 @@ class Detection(TypedDict):
 
 
 class Result(TypedDict):
-    """Detections are best first. `truncated` says that there were too many candidates to consider them all."""
+    """Detections are best first. `truncated` says that there were too many candidates to consider all."""
 
     image: ImageSize
     detections: list[Detection]

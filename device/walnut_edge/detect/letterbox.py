@@ -18,13 +18,13 @@ class Letterbox:
         self._per_thread = threading.local()
 
     def __call__(self, bgr: NDArray[np.uint8]) -> tuple[NDArray[np.uint8], tuple[int, int]]:
-        """The padded image, valid until this thread's next call, and the width and height of the picture in it."""
+        """The padded image, valid until this thread's next call, and the picture's width and height in it."""
         scale = self._input_px / max(bgr.shape[:2])
         height, width = (max(1, round(side * scale)) for side in bgr.shape[:2])
         if bgr.shape[:2] == (height, width) and height % self._stride_px == width % self._stride_px == 0:
             return np.ascontiguousarray(bgr), (width, height)
 
-        # Bilinear scaling skips pixels beyond 2x. Halving first averages them all, far faster than INTER_AREA.
+        # Bilinear scaling skips pixels beyond 2x. Halving first averages them all, faster than INTER_AREA.
         source: cv2.typing.MatLike = bgr
         while max(source.shape[:2]) > 2 * self._input_px:
             source = cv2.resize(source, ((source.shape[1] + 1) // 2, (source.shape[0] + 1) // 2))

@@ -47,7 +47,7 @@ def _read_info(session: Session, path: Path) -> ModelInfo:
 
 
 def _check_tensors(session: Session, info: ModelInfo, path: Path) -> None:
-    """Runs a small blank image, so that a graph that disagrees with its metadata fails here and not on a frame."""
+    """Runs a blank image, so that a graph that disagrees with its metadata fails here and not on a frame."""
     height_px, width_px = info.stride_px, 2 * info.stride_px
     try:
         outputs = session.run(OUTPUTS, {INPUT: np.full((1, height_px, width_px, 3), PAD_VALUE, np.uint8)})

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-# Boxes settled per round. Fewer pay NumPy's call overhead more often; more compare boxes that are already lost.
+# Boxes settled per round. Fewer pay NumPy's call overhead more often; more compare boxes already lost.
 _BLOCK = 32
 
 

@@ -19,7 +19,7 @@ class Session(Protocol):
 
 
 def usable_cores() -> int:
-    """The cores that this process may run on, which `taskset` or a container can make fewer than the machine's."""
+    """The cores that this process may run on, which `taskset` or a container can restrict."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
@@ -39,6 +39,9 @@ def open_session(model: Path | bytes, threads: int | None = None) -> Session:
     options.log_severity_level = 4  # Failures arrive as exceptions; the log would repeat them.
     # Workers spin between the layers of a frame and sleep between frames.
     options.add_session_config_entry("session.force_spinning_stop", "1")
+    # Without VNNI, x86 int8 kernels saturate on weights of more than 7 bits; this picks exact ones for those.
+    # `session.qdqisint8allowed` keeps its default, on for ARM only: x86 signed kernels are far slower.
+    options.add_session_config_entry("session.x64quantprecision", "1")
     try:
         session: Session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
     except Exception as error:  # ONNX Runtime's errors share no base class.
