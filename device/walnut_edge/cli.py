@@ -51,7 +51,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         if module not in _EXTRAS:
             raise
         extra = "train" if argv[0] in ("train", "export") else _EXTRAS[module]
-        complain(f"`{argv[0]}` needs {module}: pip install '{_DISTRIBUTION}[{extra}]'")
+        complain(f"`{argv[0]}` needs {module}: install {_DISTRIBUTION}[{extra}]")
     return 1
 
 

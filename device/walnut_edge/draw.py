@@ -1,5 +1,6 @@
 """Pictures with the detections marked."""
 
+from pathlib import Path
 from typing import Final
 
 import cv2
@@ -37,3 +38,13 @@ def encode_jpeg(bgr: NDArray[np.uint8], quality: int = 90) -> bytes:
     if max(bgr.shape[:2]) > _MAX_JPEG_SIDE_PX:
         raise ImageError(f"a JPEG cannot have a side over {_MAX_JPEG_SIDE_PX} pixels")
     return cv2.imencode(".jpg", bgr, [cv2.IMWRITE_JPEG_QUALITY, quality])[1].tobytes()
+
+
+def save_jpeg(path: Path, bgr: NDArray[np.uint8]) -> None:
+    try:
+        data = encode_jpeg(bgr)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.unlink(missing_ok=True)  # Writing through a link would change some other file.
+        path.write_bytes(data)
+    except (ImageError, OSError) as error:
+        raise ImageError(f"{path}: cannot write: {getattr(error, 'strerror', error)}") from error

@@ -16,6 +16,7 @@ from walnut_edge.errors import WalnutError
 MAX_PIXELS: Final = 80_000_000
 MAX_FILE_BYTES: Final = 512 * 2**20
 SUFFIXES: Final = frozenset({".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"})
+MARKED_SUFFIX: Final = ".marked.jpg"
 _FORMATS: Final = ("JPEG", "PNG", "BMP", "WEBP", "TIFF")
 _JPEG_END: Final = b"\xff\xd9"
 
@@ -115,7 +116,8 @@ def read_image(path: str | Path) -> NDArray[np.uint8]:
 def find_images(paths: Iterable[str | Path]) -> list[Path]:
     """Each file as given, and each folder's images at any depth by name, without repeats.
 
-    A folder with no images is an error. A missing file is left for `read_image` to report.
+    In folders, hidden names and marked pictures are passed over, and finding no image is an error.
+    A missing file is left for `read_image` to report.
     """
     found: dict[Path, None] = {}
     for path in map(Path, paths):
@@ -133,5 +135,5 @@ def _images_under(folder: Path) -> Iterable[Path]:
     # Hidden names are thumbnails, trash and macOS's "._" companions.
     for parent, folders, names in os.walk(folder, onerror=refuse):
         folders[:] = [name for name in folders if not name.startswith(".")]
-        files = (Path(parent, name) for name in names if not name.startswith("."))
+        files = (Path(parent, name) for name in names if name[0] != "." and not name.endswith(MARKED_SUFFIX))
         yield from (file for file in files if file.suffix.lower() in SUFFIXES)

@@ -4,7 +4,8 @@ from pydantic import ValidationError
 
 
 def first_fault(error: ValidationError) -> str:
-    fault = error.errors()[0]
+    # A misspelt key is also a missing one, and the spelling is what needs fixing.
+    fault = min(error.errors(), key=lambda each: each["type"] != "extra_forbidden")
     key = ".".join(map(str, fault["loc"]))
     if fault["type"] == "extra_forbidden":
         return f"unknown key '{key}'"

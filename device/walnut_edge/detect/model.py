@@ -37,7 +37,7 @@ def _read_info(session: Session, path: Path) -> ModelInfo:
         match fields := json.loads(text):
             case {"format_version": int(version)} if version > FORMAT_VERSION:
                 raise WalnutError(
-                    f"{path}: model format {version} is newer than format {FORMAT_VERSION}; upgrade walnut-edge"
+                    f"{path}: model format {version} is newer than {FORMAT_VERSION}; upgrade walnut-edge"
                 )
         return ModelInfo.model_validate(fields)
     except json.JSONDecodeError as error:

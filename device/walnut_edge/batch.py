@@ -1,0 +1,46 @@
+"""Work on many files at once."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+from typing import TypeVar
+
+from walnut_edge.errors import WalnutError
+from walnut_edge.images import MARKED_SUFFIX
+
+Item = TypeVar("Item")
+Outcome = TypeVar("Outcome")
+
+
+def in_order(
+    work: Callable[[Item], Outcome], items: Iterable[Item], workers: int
+) -> Generator[Future[Outcome], None, None]:
+    """One future per item, in order. Few are ever pending, so memory stays flat behind a slow reader."""
+    pool = ThreadPoolExecutor(workers)
+    pending: deque[Future[Outcome]] = deque()
+    try:
+        for item in items:
+            pending.append(pool.submit(work, item))
+            if len(pending) > 4 * workers:
+                yield pending.popleft()
+        yield from pending
+        pool.shutdown()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def marked_paths(images: Sequence[Path], out: Path) -> dict[Path, Path]:
+    """Where each image's marked picture goes. Keeping folders and whole names means that no two collide."""
+    folders = {parent: parent.resolve() for parent in {image.parent for image in images}}
+    root = os.path.commonpath(list(folders.values()))
+    targets = {
+        image: out / folders[image.parent].relative_to(root) / (image.name + MARKED_SUFFIX)
+        for image in images
+    }
+    inputs = {os.path.realpath(image) for image in images}
+    for target in targets.values():
+        if os.path.realpath(target) in inputs:
+            raise WalnutError(f"{target} is an input and would be overwritten; choose another --out")
+    return targets

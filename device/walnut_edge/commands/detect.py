@@ -1,0 +1,68 @@
+"""Find walnuts in pictures.
+
+Prints one line per picture, in order. A file that cannot be read gets one line on stderr,
+the rest go on, and the exit status is 1.
+"""
+
+import argparse
+import os
+from contextlib import closing
+from pathlib import Path
+
+from walnut_edge.cli import complain
+from walnut_edge.detect.shipped import DEFAULT_MODEL
+from walnut_edge.errors import WalnutError
+
+_MAX_WORKERS = 8  # Each holds one decoded picture.
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("paths", nargs="+", type=Path, metavar="PATH", help="pictures, or folders of them")
+    parser.add_argument(
+        "--model", default=DEFAULT_MODEL, help="a shipped name or a file (default: %(default)s)"
+    )
+    parser.add_argument(
+        "--threshold", type=float, help="the lowest score kept, 0 to 1 (default: the model's)"
+    )
+    parser.add_argument("--json", action="store_true", help="print one JSON object per picture")
+    parser.add_argument("--out", type=Path, metavar="DIR", help="write marked pictures here")
+
+
+def run(args: argparse.Namespace) -> int:
+    from walnut_edge import batch, draw, images, results
+    from walnut_edge.detect.detector import Detector, check_threshold
+    from walnut_edge.detect.runtime import usable_cores
+
+    threshold = None if args.threshold is None else check_threshold(args.threshold)
+    paths = images.find_images(args.paths)
+    # A picture per core scales better than several cores per picture, because decoding is serial.
+    cores = min(usable_cores(), _MAX_WORKERS)
+    workers = min(cores, len(paths))
+    detector = Detector(args.model, threads=cores // workers)
+    marked = batch.marked_paths(paths, args.out) if args.out else {}
+    if args.out:
+        args.out.mkdir(parents=True, exist_ok=True)
+
+    def process(path: Path) -> str:
+        bgr = images.read_image(path)
+        found = detector.detect(bgr, threshold)
+        if marked:
+            draw.save_jpeg(marked[path], draw.mark(bgr, found))
+        name = os.fsencode(path).decode(
+            errors="backslashreplace"
+        )  # JSON cannot hold a name that is not UTF-8.
+        if args.json:
+            return results.encode(
+                {"path": name, **results.result(found, bgr.shape, detector.info.classes)}
+            ).decode()
+        return f"{name}: {len(found)} found" + (" (truncated: raise --threshold)" if found.truncated else "")
+
+    status = 0
+    with closing(batch.in_order(process, paths, workers)) as lines:
+        for line in lines:
+            try:
+                print(line.result(), flush=True)
+            except WalnutError as error:
+                complain(error)
+                status = 1
+    return status

@@ -1,0 +1,127 @@
+import io
+import struct
+import zlib
+
+import cv2
+import numpy as np
+import pytest
+from PIL import Image, ImageOps
+
+from walnut_edge import images
+from walnut_edge.images import ImageError, ImageTooLargeError, decode_image, find_images, read_image
+
+BGR = cv2.resize(np.random.default_rng(0).integers(0, 256, (12, 16, 3), np.uint8), (128, 96))
+
+
+def saved(kind, picture=None, **options):
+    file = io.BytesIO()
+    (picture or Image.fromarray(BGR[..., ::-1])).save(file, kind, **options)
+    return file.getvalue()
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "TIFF", "BMP"])
+@pytest.mark.parametrize("mode", ["RGB", "P"])
+def test_red_lands_in_the_last_channel(kind, mode):
+    mode = "CMYK" if (kind, mode) == ("JPEG", "P") else mode
+    decoded = decode_image(saved(kind, Image.new("RGB", (24, 16), "red").convert(mode)))
+    np.testing.assert_allclose(decoded, np.full((16, 24, 3), (0, 0, 255)), atol=3)
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "TIFF"])
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_exif_rotation_is_applied_once(kind, orientation):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    plain = Image.fromarray(decode_image(saved(kind)))
+    plain.getexif()[0x0112] = orientation
+    np.testing.assert_array_equal(decode_image(saved(kind, exif=exif)), ImageOps.exif_transpose(plain))
+
+
+@pytest.mark.parametrize("suffix", [".png", ".tiff"])
+@pytest.mark.parametrize("channels", [1, 3, 4])
+@pytest.mark.parametrize("depth", [np.uint8(1), np.uint16(257)])
+def test_grey_alpha_and_16_bits_match_plain(suffix, channels, depth):
+    plain = BGR if channels > 1 else BGR[..., [0, 0, 0]]
+    stored = np.dstack([plain, np.full(BGR.shape[:2], 255, np.uint8)])[..., :channels]
+    data = cv2.imencode(suffix, stored.astype(depth.dtype) * depth)[1].tobytes()
+    np.testing.assert_array_equal(decode_image(data), plain)
+
+
+@pytest.mark.parametrize(
+    "data",
+    [saved(kind) for kind in ("JPEG", "PNG", "WEBP", "TIFF", "BMP")] + [saved("JPEG", progressive=True)],
+    ids=["jpeg", "png", "webp", "tiff", "bmp", "progressive"],
+)
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_file_cut_anywhere_is_refused(data):
+    for length in np.linspace(0, len(data) - 40, 40).astype(int):
+        with pytest.raises(ImageError):
+            decode_image(data[:length])
+
+
+@pytest.mark.parametrize("ending", [b"\xff\xd9", bytes(9000)], ids=["end marker", "zeros"])
+@pytest.mark.parametrize("options", [{}, {"restart_marker_rows": 1}], ids=["plain", "restart markers"])
+def test_a_cut_jpeg_with_a_plausible_ending_is_refused(ending, options):
+    data = saved("JPEG", **options)
+    for share in (0.4, 0.6, 0.9):
+        with pytest.raises(ImageError, match="truncated"):
+            decode_image(data[: int(share * len(data))] + ending)
+
+
+def test_a_thumbnails_end_marker_does_not_count():
+    data = saved("JPEG", comment=b"\xff\xd9")
+    with pytest.raises(ImageError, match="truncated"):
+        decode_image(data[:-500])
+
+
+@pytest.mark.parametrize("options", [{}, {"progressive": True}, {"restart_marker_rows": 1}])
+def test_real_grey_and_trailing_bytes_are_accepted(options):
+    data = saved("JPEG", Image.new("RGB", (64, 48), (128, 128, 128)), **options)
+    assert (decode_image(data + b"a phone's trailer") == 128).all()
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "TIFF", "BMP"])
+def test_damage_gives_an_image_or_an_image_error(kind):
+    rng = np.random.default_rng(1)
+    for _ in range(60):
+        data = np.frombuffer(saved(kind), np.uint8).copy()
+        data[rng.integers(0, 200, 2)] = rng.integers(0, 256, 2)
+        try:
+            assert decode_image(data.tobytes(), max_pixels=100_000).shape[2] == 3
+        except ImageError as error:
+            assert "\n" not in str(error)
+
+
+@pytest.mark.parametrize("side", [9000, 60_000])
+def test_too_many_pixels_are_refused_from_the_header(side):
+    png = saved("PNG")
+    header = b"IHDR" + struct.pack(">II", side, side) + png[24:29]
+    with pytest.raises(ImageTooLargeError, match="80 megapixels"):
+        decode_image(png[:12] + header + struct.pack(">I", zlib.crc32(header)) + png[33:])
+
+
+def test_float_images_are_refused():
+    with pytest.raises(ImageError, match="floating-point"):
+        decode_image(saved("TIFF", Image.new("F", (8, 8))))
+
+
+def test_reading_names_the_file(tmp_path, monkeypatch):
+    (tmp_path / "notes.jpg").write_text("not a picture")
+    with pytest.raises(ImageError, match=r"notes\.jpg: not a JPEG"):
+        read_image(tmp_path / "notes.jpg")
+    with pytest.raises(ImageError, match=r"gone\.jpg: No such file"):
+        read_image(tmp_path / "gone.jpg")
+    monkeypatch.setattr(images, "MAX_FILE_BYTES", 5)
+    with pytest.raises(ImageTooLargeError, match=r"notes\.jpg: the file is over"):
+        read_image(tmp_path / "notes.jpg")
+
+
+def test_folders_are_searched_in_order_without_repeats(tmp_path):
+    for name in ("b.JPG", "a/c.png", "a/._c.png", ".trash/d.jpg", "e.txt", "b.JPG.marked.jpg", "none/f.txt"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).touch()
+    found = find_images([tmp_path / "e.txt", tmp_path, tmp_path / "b.JPG"])
+    assert found == [tmp_path / name for name in ("e.txt", "a/c.png", "b.JPG")]
+    with pytest.raises(ImageError, match="no images in this folder"):
+        find_images([tmp_path / "none"])

@@ -1,0 +1,35 @@
+import pytest
+from pydantic import BaseModel
+
+from walnut_edge.errors import WalnutError
+from walnut_edge.toml_file import read_toml
+
+
+class Server(BaseModel, extra="forbid"):
+    port: int
+
+
+class Settings(BaseModel, extra="forbid"):
+    server: Server
+
+
+def test_a_file_saved_on_windows_is_read(tmp_path):
+    (tmp_path / "a.toml").write_bytes(b"\xef\xbb\xbf[server]\r\nport = 80\r\n")
+    assert read_toml(tmp_path / "a.toml", Settings).server.port == 80
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b"[server]\nprot = 1", "unknown key 'server.prot'"),
+        (b"[server]\nport = 'x'", "'server.port': Input should be a valid integer"),
+        (b"[server]\nport =", "not valid TOML"),
+        ("[server]".encode("utf-16"), "not UTF-8"),
+        (None, "No such file"),
+    ],
+)
+def test_a_fault_is_one_line_with_the_file_and_key(tmp_path, content, cause):
+    if content:
+        (tmp_path / "a.toml").write_bytes(content)
+    with pytest.raises(WalnutError, match=rf"a\.toml: {cause}[^\n]*\Z"):
+        read_toml(tmp_path / "a.toml", Settings)
