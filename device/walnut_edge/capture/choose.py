@@ -1,0 +1,38 @@
+"""Turns what the user typed into a source."""
+
+import os.path
+import re
+from pathlib import Path
+
+from walnut_edge.capture.demo import Demo
+from walnut_edge.capture.folder import Folder, Still
+from walnut_edge.capture.frame import Source, SourceError
+from walnut_edge.capture.picamera import PiCamera
+from walnut_edge.capture.settings import CaptureSettings
+from walnut_edge.capture.stream import NetworkStream
+from walnut_edge.capture.usb import UsbCamera
+from walnut_edge.capture.video import VideoFile
+from walnut_edge.images import SUFFIXES
+
+STREAM_SCHEMES = ("rtsp", "rtsps", "http", "https")
+
+
+def choose_source(text: str, settings: CaptureSettings) -> Source:
+    """A camera may be absent, since it can be plugged in later. A path may not."""
+    if text == "camera":
+        return PiCamera(settings)
+    if text == "demo":
+        return Demo(settings)
+    if text.startswith(("/dev/video", "/dev/v4l/")):
+        return UsbCamera(text, settings)
+    scheme, separator, rest = text.partition("://")
+    if separator and scheme.lower() in STREAM_SCHEMES:
+        return NetworkStream(f"{scheme.lower()}://{rest}")
+    if not os.path.exists(text):  # noqa: PTH110 (Path takes "" for the current folder)
+        # A mistyped URL is not echoed, since it may hold a password.
+        shown = "the source" if re.search("[@=:]", text) else f"the source '{text}'"
+        raise SourceError(f"{shown} is not camera, demo, /dev/videoN, an rtsp:// or http:// URL, or a file")
+    path = Path(text)
+    if path.is_dir():
+        return Folder(path, settings)
+    return Still(path, settings) if path.suffix.lower() in SUFFIXES else VideoFile(path, settings)

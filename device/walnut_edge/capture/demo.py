@@ -1,0 +1,26 @@
+"""A rendered walnut canopy, for trying the product without a camera."""
+
+from collections.abc import Generator
+
+from walnut_edge.canopy import DemoCanopy
+from walnut_edge.capture.frame import Frame, Source
+from walnut_edge.capture.pace import ticks
+from walnut_edge.capture.settings import CaptureSettings
+
+
+class Demo(Source):
+    kind = "demo"
+    name = "rendered canopy"
+    live = False
+    drops_frames = times_exposure = True
+    focal_px = 700.0  # puts the canopy's 42 px nuts, if they are 45 mm across, 0.75 m away
+
+    def __init__(self, settings: CaptureSettings) -> None:
+        self._settings = settings
+
+    def frames(self) -> Generator[Frame, None, None]:
+        canopy = DemoCanopy(*self._settings.size_px())
+        began_s = None
+        for now_s in ticks(self._settings.camera_fps):
+            began_s = began_s or now_s
+            yield Frame(canopy.view(now_s - began_s).image, now_s, exposure_began_s=now_s)

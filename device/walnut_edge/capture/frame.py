@@ -1,0 +1,60 @@
+"""A frame, and what every source of frames promises."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Generator
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from walnut_edge.errors import WalnutError
+
+SourceKind = Literal["camera", "usb", "stream", "video", "folder", "still", "demo"]
+Crop = tuple[int, int, int, int]  # x, y, width and height, in full-resolution sensor pixels
+
+
+class SourceError(WalnutError):
+    """The source gives no frames now. Opening it again may help."""
+
+
+@dataclass(frozen=True)
+class Sensor:
+    """What a Pi camera reports with a frame."""
+
+    model: str
+    mode_px: tuple[int, int]
+    crop_px: Crop | None
+    exposure_us: int
+    gain: float | None
+    focus_dioptres: float | None
+
+
+@dataclass(frozen=True)
+class Frame:
+    """A BGR picture that nothing writes to again. Times are those of `time.monotonic`."""
+
+    image: NDArray[np.uint8]
+    captured_s: float
+    exposure_began_s: float | None = None
+    sensor: Sensor | None = None
+
+    @property
+    def crop_px(self) -> Crop | None:
+        return self.sensor.crop_px if self.sensor else None
+
+
+class Source(ABC):
+    """Making a source opens nothing; `frames` does."""
+
+    kind: SourceKind
+    name: str  # holds no password, so it is safe to show
+    live: bool  # shows the real world as it is now
+    drops_frames: bool  # time does not wait for a slow reader
+    times_exposure = False  # every frame has `exposure_began_s`
+    frozen_after_s: float | None = None  # identical pictures for longer than this are a fault
+    focal_px: float | None = None  # for a rendered view, which needs no calibration
+
+    @abstractmethod
+    def frames(self) -> Generator[Frame, None, None]:
+        """Open the source, yield frames at its own pace, and close it. Only a recording ends."""

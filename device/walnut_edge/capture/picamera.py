@@ -1,0 +1,110 @@
+"""A Raspberry Pi camera, through picamera2."""
+
+from collections.abc import Generator
+from typing import Any
+
+from walnut_edge.capture.frame import Frame, Sensor, Source, SourceError
+from walnut_edge.capture.settings import CaptureSettings
+
+# picamera2 names formats backwards: this one is B, G, R in memory, as OpenCV and the models expect.
+BGR_FORMAT = "RGB888"
+MANUAL_FOCUS = 0
+
+
+class PiCamera(Source):
+    kind = "camera"
+    live = drops_frames = times_exposure = True
+    frozen_after_s = 1.0
+
+    def __init__(self, settings: CaptureSettings) -> None:
+        self.name = f"Pi camera {settings.camera_index}"
+        self._settings = settings
+
+    def frames(self) -> Generator[Frame, None, None]:
+        camera = self._open()
+        wait_s = 1 + 5 / self._settings.camera_fps
+        try:
+            mode_px = self._configure(camera)
+            camera.start()
+            model = camera.camera_properties["Model"]
+            while True:
+                # After a cable fault picamera2 raises nothing, and a capture with no limit waits for ever.
+                with camera.captured_request(wait=wait_s) as request:
+                    image, metadata = request.make_array("main"), request.get_metadata()
+                sensor = Sensor(
+                    model,
+                    mode_px,
+                    metadata.get("ScalerCrop"),
+                    metadata["ExposureTime"],
+                    metadata.get("AnalogueGain"),
+                    metadata.get("LensPosition"),
+                )
+                # The timestamp marks the end of the first row's exposure.
+                captured_s = metadata["SensorTimestamp"] / 1e9
+                yield Frame(image, captured_s, captured_s - sensor.exposure_us / 1e6, sensor)
+        except TimeoutError:
+            raise SourceError(f"{self.name} sent no frame for {wait_s:.1f} s: check its cable") from None
+        finally:
+            # Closing would otherwise queue behind a capture that timed out, and block.
+            camera.cancel_all_and_flush()
+            camera.close()
+
+    def _open(self) -> Any:
+        try:
+            import picamera2
+        except Exception as error:  # A numpy ABI clash is a ValueError.
+            raise SourceError(f"cannot import picamera2: {type(error).__name__}: {error}") from error
+        try:
+            return picamera2.Picamera2(self._settings.camera_index)
+        except IndexError:
+            raise SourceError(f"{self.name} was not found: check its cable, then reboot") from None
+        except PermissionError as error:
+            raise SourceError(f"{self.name} needs a user in the group 'video': {error}") from error
+        except RuntimeError as error:
+            raise SourceError(f"{self.name} did not open; another process may hold it: {error}") from error
+
+    def _configure(self, camera: Any) -> tuple[int, int]:
+        """Returns the size of the sensor mode."""
+        settings = self._settings
+        mode = full_view_mode(camera.sensor_modes, settings.width_px, settings.camera_fps)
+        _, _, view_width, view_height = mode["crop_limits"]
+        size_px = settings.size_px(view_height / view_width)
+        frame_us = round(1e6 / settings.camera_fps)
+        controls: dict[str, object] = {"FrameDurationLimits": (frame_us, frame_us)}
+        if settings.exposure_us:
+            controls["ExposureTime"] = settings.exposure_us
+        if settings.focus_m:
+            if "LensPosition" not in camera.camera_controls:
+                raise SourceError(f"{self.name} has a fixed lens: remove capture.focus_m")
+            controls |= {"AfMode": MANUAL_FOCUS, "LensPosition": 1 / settings.focus_m}
+        camera.configure(
+            camera.create_video_configuration(
+                main={"size": size_px, "format": BGR_FORMAT},
+                sensor={"output_size": mode["size"], "bit_depth": mode["bit_depth"]},
+                controls=controls,
+                queue=False,
+            )
+        )
+        # `configure` may grant something else, and only logs that it did.
+        if (granted := camera.camera_config["main"]["format"]) != BGR_FORMAT:
+            raise SourceError(f"{self.name} gives {granted} pixels, not {BGR_FORMAT}")
+        width_px, height_px = camera.camera_config["sensor"]["output_size"]
+        return width_px, height_px
+
+
+def full_view_mode(modes: list[dict[str, Any]], width_px: int, fps: float) -> dict[str, Any]:
+    """The smallest mode that sees the whole sensor. Left alone, picamera2 crops for a small output."""
+    raw_modes = [mode for mode in modes if "crop_limits" in mode]
+    if not raw_modes:
+        raise SourceError("this is not a Pi camera: give a USB camera as --source /dev/videoN")
+
+    def area(mode: dict[str, Any]) -> int:
+        return int(mode["crop_limits"][2] * mode["crop_limits"][3])
+
+    def cost(mode: dict[str, Any]) -> tuple[float, ...]:
+        mode_width_px = mode["size"][0]
+        return max(0, width_px - mode_width_px), max(0, fps - mode["fps"]), mode_width_px, -mode["bit_depth"]
+
+    # Binned modes may trim a few rows.
+    whole = 0.98 * max(map(area, raw_modes))
+    return min((mode for mode in raw_modes if area(mode) >= whole), key=cost)

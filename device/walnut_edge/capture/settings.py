@@ -1,0 +1,27 @@
+"""The `[capture]` table of the config file."""
+
+from pydantic import Field
+
+from walnut_edge.table import Table
+
+
+class CaptureSettings(Table):
+    # The ISP scales for free, so ask it for the size that the model takes.
+    width_px: int = Field(default=640, ge=64, le=8192, multiple_of=2)
+    # None keeps a Pi sensor's own shape: any other shape crops its view.
+    height_px: int | None = Field(default=None, ge=64, le=8192, multiple_of=2)
+    # None is 30 for cameras and the demo, 5 for pictures, and a video file's own rate.
+    fps: float | None = Field(default=None, ge=0.1, le=1000)
+    loop: bool = False
+    camera_index: int = Field(default=0, ge=0)
+    # None leaves exposure automatic, which reaches 30 ms in shade and smears a moving view.
+    exposure_us: int | None = Field(default=None, gt=0)
+    # None leaves the lens where its tuning puts it. Autofocus would change the focal length.
+    focus_m: float | None = Field(default=None, gt=0)
+
+    @property
+    def camera_fps(self) -> float:
+        return self.fps or 30.0
+
+    def size_px(self, height_per_width: float = 9 / 16) -> tuple[int, int]:
+        return self.width_px, self.height_px or 2 * round(self.width_px * height_per_width / 2)
