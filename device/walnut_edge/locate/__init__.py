@@ -1,0 +1,1 @@
+"""From boxes to targets: whether a frame can be believed, which fruit is which, and where it is."""

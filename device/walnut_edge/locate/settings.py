@@ -1,0 +1,71 @@
+"""The `[locate]` and `[fitness]` tables of the config file."""
+
+import math
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field, model_validator
+
+from walnut_edge.table import Table
+
+Vector = tuple[float, float, float]
+
+
+class Mount(Table):
+    """The pose of the camera's optical frame in the robot's frame, as ROS's tf gives it."""
+
+    translation_m: Vector = (0, 0, 0)
+    rotation_xyzw: tuple[float, float, float, float]
+
+    @model_validator(mode="after")
+    def _is_a_rotation(self) -> Self:
+        if abs(math.hypot(*self.rotation_xyzw) - 1) > 0.01:
+            raise ValueError("rotation_xyzw must be a unit quaternion")
+        return self
+
+    def apply(self, points_m: NDArray[np.float64]) -> NDArray[np.float64]:
+        x, y, z, w = np.divide(self.rotation_xyzw, math.hypot(*self.rotation_xyzw))
+        cross = np.array([[0, -z, y], [z, 0, -x], [-y, x, 0]])
+        rotation = np.eye(3) + 2 * w * cross + 2 * cross @ cross
+        return np.asarray(points_m @ rotation.T + self.translation_m)
+
+
+class Reach(Table):
+    """A box, cut by a sphere about the origin. In the robot's frame, or the camera's if there is no mount."""
+
+    min_m: Vector = (-math.inf,) * 3
+    max_m: Vector = (math.inf,) * 3
+    radius_m: float = Field(default=math.inf, gt=0)
+
+    @model_validator(mode="after")
+    def _has_volume(self) -> Self:
+        if any(low >= high for low, high in zip(self.min_m, self.max_m, strict=True)):
+            raise ValueError("min_m must be below max_m on every axis")
+        return self
+
+    def holds(self, points_m: NDArray[np.float64]) -> NDArray[np.bool_]:
+        """False for a point that is NaN."""
+        boxed = ((points_m >= self.min_m) & (points_m <= self.max_m)).all(axis=1)
+        return np.asarray(boxed & (np.linalg.norm(points_m, axis=1) <= self.radius_m))
+
+
+class LocateSettings(Table):
+    calibration: Path | None = None
+    fruit_diameter_mm: float = Field(default=45, gt=0)
+    fruit_diameter_sd_mm: float = Field(default=5, ge=0)
+    track_expiry_s: float = Field(default=1, gt=0, le=60)
+    mount: Mount | None = None
+    reach: Reach | None = None
+
+
+class FitnessLimits(Table):
+    """Beyond these a frame is blind. `scripts/measure_fitness.py` shows where a model stops working."""
+
+    min_brightness: float = Field(default=12, ge=0, le=255)
+    max_blown_share: float = Field(default=0.7, ge=0, le=1)
+    min_contrast: float = Field(default=2.0, ge=0)
+    min_sharpness: float = Field(default=0.05, ge=0, le=1)
+    # None leaves it to the source.
+    frozen_after_s: float | None = Field(default=None, gt=0)
