@@ -1,0 +1,27 @@
+"""Watch a camera and serve the walnuts it sees over HTTP.
+
+Options override the config file. To listen beyond loopback, set WALNUT_TOKEN or the config's `token`.
+"""
+
+import argparse
+import logging
+import os
+from pathlib import Path
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--source", help="camera (the default), demo, /dev/videoN, a URL, a file or a folder")
+    parser.add_argument("--model", metavar="NAME|FILE", help="a shipped model, or an exported file")
+    parser.add_argument("--host", help="the address to listen on (default: 127.0.0.1)")
+    parser.add_argument("--port", type=int, help="the port to listen on (default: 8000)")
+    parser.add_argument("--config", type=Path, metavar="FILE", help="a TOML file of settings")
+
+
+def run(args: argparse.Namespace) -> int:
+    from walnut_edge.service.config import load_config
+    from walnut_edge.service.daemon import serve
+
+    options = {key: getattr(args, key) for key in ("source", "model", "host", "port")}
+    config = load_config(args.config, token=os.environ.get("WALNUT_TOKEN") or None, **options)
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    return serve(config)

@@ -1,0 +1,1 @@
+"""The daemon: one pipeline that watches a source, and an HTTP API that reads its snapshots."""

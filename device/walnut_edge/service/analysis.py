@@ -1,0 +1,60 @@
+"""The work done on each frame: judge it, detect, track and locate."""
+
+import time
+from datetime import UTC, datetime, timedelta
+
+from walnut_edge.capture.frame import Frame, Source
+from walnut_edge.detect.detector import Detector
+from walnut_edge.locate.calibration import Calibration, CalibrationError
+from walnut_edge.locate.fitness import FreezeWatch, judge, measure
+from walnut_edge.locate.geometry import locate
+from walnut_edge.locate.tracker import Tracker
+from walnut_edge.service.config import Config
+from walnut_edge.service.problems import Code, Fault
+from walnut_edge.service.snapshot import Findings, Look, Snapshot
+
+
+class Analysis:
+    """For one thread, which gives it frames in order."""
+
+    def __init__(self, source: Source, detector: Detector, config: Config) -> None:
+        self.detector = detector
+        self.calibration = _calibration(source, config)
+        self._config = config
+        self._tracker = Tracker(config.locate.track_expiry_s)
+        frozen_after_s = source.frozen_after_s and (config.fitness.frozen_after_s or source.frozen_after_s)
+        self._freeze = FreezeWatch(frozen_after_s) if frozen_after_s else None
+        self._seq = 0
+
+    def __call__(self, frame: Frame) -> Snapshot:
+        self._seq += 1
+        captured_at = datetime.now(UTC) - timedelta(seconds=time.monotonic() - frame.captured_s)
+        look = Look(self._seq, frame, captured_at, measure(frame.image))
+        frozen = self._freeze.judge(frame.image, frame.captured_s) if self._freeze else None
+        if blind := judge(look.fitness, self._config.fitness) or frozen:
+            return Snapshot(look, Fault(Code(blind.flaw), blind.detail))
+        try:
+            return Snapshot(look, self._find(frame))
+        except CalibrationError as error:
+            return Snapshot(look, Fault(Code.WRONG_CALIBRATION, str(error)))
+
+    def _find(self, frame: Frame) -> Findings:
+        found = self.detector.detect(frame.image, threshold=self._config.threshold)
+        tracked = self._tracker.update(found.boxes, frame.captured_s)
+        if not self.calibration:
+            return Findings(found, tracked, None)
+        height_px, width_px = frame.image.shape[:2]
+        view = (width_px, height_px), frame.crop_px
+        located = locate(found.boxes, found.scores, tracked, *view, self.calibration, self._config.locate)
+        return Findings(found, tracked, located)
+
+
+def _calibration(source: Source, config: Config) -> Calibration | None:
+    settings = config.locate
+    if settings.calibration:
+        return Calibration.read(settings.calibration)
+    if source.focal_px:
+        return Calibration.pinhole(*config.capture.size_px(), source.focal_px)
+    if settings.mount or settings.reach:
+        raise CalibrationError("locate.mount and locate.reach need locate.calibration")
+    return None

@@ -1,0 +1,59 @@
+"""The daemon's settings. docs/serve.md describes each key."""
+
+import re
+from pathlib import Path
+
+from pydantic import Field, SecretStr, ValidationError, field_validator
+
+from walnut_edge.capture.settings import CaptureSettings
+from walnut_edge.detect.shipped import DEFAULT_MODEL
+from walnut_edge.errors import WalnutError
+from walnut_edge.images import MAX_PIXELS
+from walnut_edge.locate.settings import FitnessLimits, LocateSettings
+from walnut_edge.table import Table
+from walnut_edge.toml_file import read_toml
+from walnut_edge.validation import first_fault
+
+
+class Limits(Table):
+    upload_mib: int = Field(default=64, ge=1)
+    upload_megapixels: float = Field(default=MAX_PIXELS / 1e6, gt=0, le=MAX_PIXELS / 1e6)
+    upload_timeout_s: float = Field(default=30, gt=0)
+    uploads: int = Field(default=8, ge=1)
+    waiting_polls: int = Field(default=64, ge=1)
+    streams: int = Field(default=16, ge=1)
+    pictures: int = Field(default=8, ge=1)
+
+
+class Config(Table):
+    source: SecretStr = SecretStr("camera")
+    model: str = DEFAULT_MODEL
+    threads: int | None = Field(default=None, ge=1, le=64)
+    threshold: float | None = Field(default=None, gt=0, lt=1)
+    max_age_ms: float = Field(default=500, gt=0)
+    host: str = "127.0.0.1"
+    port: int = Field(default=8000, ge=0, le=65535)
+    token: SecretStr | None = None
+    allowed_hosts: tuple[str, ...] = ()
+    capture: CaptureSettings = CaptureSettings()
+    fitness: FitnessLimits = FitnessLimits()
+    locate: LocateSettings = LocateSettings()
+    limits: Limits = Limits()
+
+    @field_validator("token")
+    @classmethod
+    def _hard_to_guess(cls, token: SecretStr | None) -> SecretStr | None:
+        if token is not None and not re.fullmatch(r"[!-~]{16,256}", token.get_secret_value()):
+            raise ValueError("must be 16 to 256 ASCII characters without spaces")
+        return token
+
+
+def load_config(path: Path | None, **overrides: object) -> Config:
+    """The file, under the overrides that are not None. Its calibration is found relative to it."""
+    config = read_toml(path, Config) if path else Config()
+    if path and config.locate.calibration:
+        overrides["locate"] = dict(config.locate) | {"calibration": path.parent / config.locate.calibration}
+    try:
+        return Config.model_validate(dict(config) | {k: v for k, v in overrides.items() if v is not None})
+    except ValidationError as error:
+        raise WalnutError(first_fault(error)) from error

@@ -1,0 +1,96 @@
+"""Stands in for picamera2, with the traps of the real one. Tests steer it through `world`."""
+
+import atexit
+import os
+import threading
+import time
+from contextlib import contextmanager
+from types import SimpleNamespace
+
+import numpy as np
+
+IMX708 = [
+    {"size": (1536, 864), "bit_depth": 10, "fps": 120.13, "crop_limits": (768, 432, 3072, 1728)},
+    {"size": (2304, 1296), "bit_depth": 10, "fps": 56.03, "crop_limits": (0, 0, 4608, 2592)},
+    {"size": (4608, 2592), "bit_depth": 10, "fps": 14.35, "crop_limits": (0, 0, 4608, 2592)},
+]
+IMX219 = [
+    {"size": size, "bit_depth": bits, "fps": fps, "crop_limits": crop}
+    for bits in (8, 10)
+    for size, fps, crop in [
+        ((640, 480), 206.65, (1000, 752, 1280, 960)),
+        ((1640, 1232), 41.85, (0, 0, 3280, 2464)),
+        ((1920, 1080), 47.57, (680, 692, 1920, 1080)),
+        ((3280, 2464), 21.19, (0, 0, 3280, 2464)),
+    ]
+]
+EXPOSURE_US = 20_000
+
+world = SimpleNamespace(
+    modes=IMX708,
+    open_error=None,
+    cable_in=True,
+    delay_s=0.0,
+    red_square_at=lambda exposure_began_s: (100, 100),
+    wedge_file=os.environ.get("STANDIN_WEDGE_FILE"),  # once it exists, capture and close never return
+    calls=[],
+    config=None,
+)
+
+
+def _wedge():
+    if world.wedge_file and os.path.exists(world.wedge_file):  # noqa: PTH110
+        threading.Event().wait()
+
+
+class Picamera2:
+    def __init__(self, camera_num=0):
+        if world.open_error:
+            raise world.open_error
+        self.sensor_modes = world.modes
+        self.camera_properties = {"Model": "stand-in"}
+        self.camera_controls = {"ExposureTime": (1, 66666, None)}
+        self._dead_job = False
+        self._rng = np.random.default_rng(0)
+        atexit.register(self.close)
+
+    def create_video_configuration(self, main, sensor=None, controls=None, queue=True):
+        sensor = sensor or {"output_size": world.modes[0]["size"]}
+        return {"main": {"format": "XBGR8888", **main}, "sensor": sensor, "controls": controls}
+
+    def configure(self, config):
+        world.config = self.camera_config = config
+        self._mode = next(mode for mode in world.modes if mode["size"] == config["sensor"]["output_size"])
+
+    def start(self):
+        world.calls.append("start")
+
+    @contextmanager
+    def captured_request(self, wait=None):
+        _wedge()
+        if not world.cable_in:
+            self._dead_job = True
+            threading.Event().wait(wait and 0.05)
+            raise TimeoutError
+        time.sleep(1 / 30)
+        read_out_s = time.monotonic() - world.delay_s
+        width, height = self.camera_config["main"]["size"]
+        rgb = np.zeros((height, width, 3), np.uint8)
+        rgb[..., 1] = self._rng.integers(60, 200, (height // 8, width // 8)).repeat(8, 0).repeat(8, 1)
+        x, y = world.red_square_at(read_out_s - EXPOSURE_US / 1e6)
+        rgb[y : y + 32, x : x + 32] = (255, 0, 0)
+        array = {"BGR888": rgb, "RGB888": rgb[..., ::-1]}[self.camera_config["main"]["format"]]
+        metadata = {
+            "SensorTimestamp": round(read_out_s * 1e9),
+            "ExposureTime": EXPOSURE_US,
+            "ScalerCrop": self._mode["crop_limits"],
+        }
+        yield SimpleNamespace(make_array=lambda stream: array.copy(), get_metadata=lambda: metadata)
+
+    def cancel_all_and_flush(self):
+        self._dead_job = False
+
+    def close(self):
+        _wedge()
+        atexit.unregister(self.close)
+        world.calls.append("blocked close" if self._dead_job else "close")
