@@ -43,7 +43,7 @@ def as_bgr(image: NDArray[Any]) -> NDArray[np.uint8]:
         image = (image >> 8).astype(np.uint8)
     if image.shape[2:] != (3,):
         image = cv2.cvtColor(image, cv2.COLOR_BGRA2BGR if image.shape[2:] == (4,) else cv2.COLOR_GRAY2BGR)
-    return image
+    return cast(NDArray[np.uint8], image)
 
 
 def decode_image(data: bytes, max_pixels: int = MAX_PIXELS) -> NDArray[np.uint8]:

@@ -21,7 +21,7 @@ def nms(boxes: NDArray[np.float32], iou: float) -> NDArray[np.intp]:
         clashes = _clashes(table[:, :_BLOCK, None], table[:, None])
         winners = _settle(clashes[:, :_BLOCK])
         kept.append(waiting[winners])
-        rest = (~clashes[winners, _BLOCK:].any(axis=0)).nonzero()[0] + _BLOCK
+        rest = np.nonzero(~clashes[winners, _BLOCK:].any(axis=0))[0] + _BLOCK
         waiting, table = waiting[rest], table.take(rest, axis=1)
     return np.concatenate(kept)
 

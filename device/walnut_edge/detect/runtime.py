@@ -23,10 +23,14 @@ def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def default_threads() -> int:
+    return min(usable_cores(), 4)
+
+
 def open_session(model: Path | bytes, threads: int | None = None) -> Session:
     """A CPU session that may be run from several threads. By default it uses up to four cores."""
     if threads is None:
-        threads = min(usable_cores(), 4)
+        threads = default_threads()
     if not isinstance(threads, int) or not 1 <= threads <= 256:
         raise WalnutError(f"threads must be a whole number from 1 to 256, not {threads!r}")
 
