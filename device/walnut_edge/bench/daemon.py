@@ -67,13 +67,9 @@ def start_daemon(source: str, model: str, threads: int, fps: float) -> Iterator[
         config.write_text(f"threads = {threads}\nmax_age_ms = {_WAIT_MS}\n[capture]\nfps = {fps}\n")
         command = [sys.executable, "-m", "walnut_edge", "serve", f"--config={config}", "--port=0"]
         command += ["--host=127.0.0.1", f"--source={source}", f"--model={model}"]
-        # It must not take the real service's token, write to its fault log or answer its watchdog.
-        private = ("WALNUT_", "STATE_DIRECTORY", "NOTIFY_SOCKET", "WATCHDOG_")
-        env = {name: value for name, value in os.environ.items() if not name.startswith(private)}
+        env = {name: value for name, value in os.environ.items() if name != "WALNUT_TOKEN"}
         began_s = time.perf_counter()
-        with subprocess.Popen(
-            command, env=env | {"XDG_STATE_HOME": folder}, stderr=subprocess.PIPE, text=True
-        ) as process:
+        with subprocess.Popen(command, env=env, stderr=subprocess.PIPE, text=True) as process:
             try:
                 with closing(HTTPConnection("127.0.0.1", _port(process), timeout=60)) as connection:
                     yield Daemon(process.pid, began_s, connection)

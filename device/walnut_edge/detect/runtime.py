@@ -41,7 +41,9 @@ def open_session(model: Path | bytes, threads: int | None = None) -> Session:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.log_severity_level = 4  # Failures arrive as exceptions; the log would repeat them.
-    # Workers spin between the layers of a frame and sleep between frames.
+    # Workers spin briefly between layers, and never between frames. Spinning longer is no faster on idle
+    # cores, and can double the frame time on busy ones.
+    options.add_session_config_entry("session.intra_op.spin_duration_us", "50")
     options.add_session_config_entry("session.force_spinning_stop", "1")
     # Without VNNI, x86 int8 kernels saturate on weights of more than 7 bits; this picks exact ones for those.
     # `session.qdqisint8allowed` keeps its default, on for ARM only: x86 signed kernels are far slower.
