@@ -13,7 +13,13 @@ class Conv(nn.Module):
     """Convolution, batch norm, activation. Output sides are the input's divided by the stride."""
 
     def __init__(
-        self, c_in: int, c_out: int, kernel: int = 1, stride: int = 1, groups: int = 1, act: Activation = nn.ReLU
+        self,
+        c_in: int,
+        c_out: int,
+        kernel: int = 1,
+        stride: int = 1,
+        groups: int = 1,
+        act: Activation = nn.ReLU,
     ) -> None:
         super().__init__()
         padding = (kernel - stride + 1) // 2
@@ -99,7 +105,9 @@ class Bottleneck(nn.Module):
 
     def __init__(self, channels: int, residual: bool = False) -> None:
         super().__init__()
-        self.body = nn.Sequential(Conv(channels, channels, act=nn.SiLU), Conv(channels, channels, 3, act=nn.SiLU))
+        self.body = nn.Sequential(
+            Conv(channels, channels, act=nn.SiLU), Conv(channels, channels, 3, act=nn.SiLU)
+        )
         self.residual = residual
 
     def forward(self, x: Tensor) -> Tensor:

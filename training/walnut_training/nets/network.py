@@ -22,7 +22,9 @@ class Head(nn.Module):
         super().__init__()
         self.classes = classes
         anchors = [len(level.anchors_px) for level in levels]
-        self.logits = nn.ModuleList(nn.Conv2d(w, a * classes, 1) for w, a in zip(widths, anchors, strict=True))
+        self.logits = nn.ModuleList(
+            nn.Conv2d(w, a * classes, 1) for w, a in zip(widths, anchors, strict=True)
+        )
         self.offsets = nn.ModuleList(nn.Conv2d(w, a * 4, 1) for w, a in zip(widths, anchors, strict=True))
         for name, bias in self.named_parameters():
             if name.endswith("bias"):
@@ -30,9 +32,12 @@ class Head(nn.Module):
                 nn.init.constant_(bias, -5.0 if name.startswith("logits") else 0.0)
 
     def forward(self, maps: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+        # A constant while tracing, which keeps shape arithmetic out of the exported graph.
+        batch = 1 if torch.onnx.is_in_onnx_export() else len(maps[0])
+
         def rows(convs: nn.ModuleList, columns: int) -> Tensor:
             grids = [conv(x).permute(0, 2, 3, 1) for conv, x in zip(convs, maps, strict=True)]
-            return torch.cat([grid.reshape(grid.shape[0], -1, columns) for grid in grids], 1)
+            return torch.cat([grid.reshape(batch, -1, columns) for grid in grids], 1)
 
         return rows(self.logits, self.classes), rows(self.offsets, 4)
 
@@ -73,18 +78,21 @@ class Network(nn.Module):
         return sum(parameter.numel() for parameter in self.parameters())
 
     def gflops(self, side_px: int = 640) -> float:
-        """Two operations per multiply-add of every convolution, for a square image."""
+        return sum(self.operations(side_px).values()) / 1e9
+
+    def operations(self, side_px: int) -> dict[nn.Module, float]:
+        """Two for each multiply-add of each convolution, for a square image."""
         probe_px = 2 * STRIDE_PX
-        adds: list[int] = []
-        hooks = [
-            module.register_forward_hook(lambda conv, _, out: adds.append(conv.weight[0].numel() * out.numel()))
-            for module in self.modules()
-            if isinstance(module, nn.Conv2d)
-        ]
+        counts: dict[nn.Module, float] = {}
+
+        def count(conv: nn.Conv2d, _: object, output: Tensor) -> None:
+            counts[conv] = 2 * conv.weight[0].numel() * output.numel() * (side_px / probe_px) ** 2
+
+        hooks = [conv.register_forward_hook(count) for conv in self.modules() if isinstance(conv, nn.Conv2d)]
         training = self.training
         with torch.no_grad():
             self.eval()(next(self.parameters()).new_zeros(1, 3, probe_px, probe_px))
         self.train(training)
         for hook in hooks:
             hook.remove()
-        return 2 * sum(adds) * (side_px / probe_px) ** 2 / 1e9
+        return counts

@@ -8,7 +8,9 @@ from walnut_edge.detect.contract import Level
 from walnut_training.nets.blocks import Conv, RepConv
 from walnut_training.nets.network import Network
 
-LEVELS = tuple(Level(stride_px=stride, anchors_px=((side, side),)) for stride, side in {8: 16, 16: 48, 32: 128}.items())
+LEVELS = tuple(
+    Level(stride_px=stride, anchors_px=((side, side),)) for stride, side in {8: 16, 16: 48, 32: 128}.items()
+)
 
 
 class TopDown(nn.Module):

@@ -53,7 +53,9 @@ def yolov5s(classes: int) -> Network:
         nn.Sequential(*stage(128, 3)),
         nn.Sequential(*stage(256, 1), SPPF(512, 512, nn.SiLU)),
     ]
-    return Network(stages, PathAggregation((128, 256, 512), Bottleneck, nn.SiLU), NECK_WIDTHS, LEVELS, classes)
+    return Network(
+        stages, PathAggregation((128, 256, 512), Bottleneck, nn.SiLU), NECK_WIDTHS, LEVELS, classes
+    )
 
 
 def gda(classes: int) -> Network:
@@ -67,4 +69,6 @@ def gda(classes: int) -> Network:
         nn.Sequential(*stage(64, 128, 192, 384, 3)),
         nn.Sequential(*stage(128, 256, 512, 1280, 2), Conv(256, 512), SPPF(512, 512, nn.ReLU)),
     ]
-    return Network(stages, PathAggregation((64, 128, 512), de_bottleneck, nn.ReLU), NECK_WIDTHS, LEVELS, classes)
+    return Network(
+        stages, PathAggregation((64, 128, 512), de_bottleneck, nn.ReLU), NECK_WIDTHS, LEVELS, classes
+    )

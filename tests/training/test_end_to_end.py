@@ -1,0 +1,150 @@
+"""One tiny model is trained, pruned, distilled, exported and served."""
+
+import json
+import re
+import shutil
+import subprocess
+import sys
+
+import httpx
+import onnx
+import pytest
+
+from walnut_edge import Detector
+from walnut_edge.cli import main
+from walnut_training import export
+from walnut_training.graph import float_graph
+
+RECIPE = """
+input_px = 96
+scenes = 4
+
+[defaults]
+crop_px = 64
+checks = 2
+augment = { fruit_px = [12, 48], rendered = 0.02 }
+
+[[stages]]
+name = "teacher"
+network = "plain"
+epochs = 70
+
+[[stages]]
+name = "student"
+start = "teacher"
+prune_to_gflops = 0.02
+distil = { teacher = "teacher" }
+precision = "int8"
+epochs = 70
+"""
+
+
+def walnut(*arguments):
+    return main([str(argument) for argument in arguments])
+
+
+@pytest.fixture(scope="module")
+def run(discs, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("run")
+    (folder / "tiny.toml").write_text(RECIPE)
+    assert walnut("train", folder / "tiny.toml", "--data", discs, "--out", folder) == 0
+    return folder
+
+
+@pytest.fixture
+def export_student(run, discs, tmp_path):
+    return lambda *options: walnut(
+        "export", run / "student/student.safetensors", "--data", discs, "--out", tmp_path / "m.onnx", *options
+    )
+
+
+def test_the_student_is_smaller_and_accurate(run):
+    teacher, student = (Detector(run / name / f"{name}.onnx").info for name in ("teacher", "student"))
+    assert student.gflops <= 0.02 < teacher.gflops
+    assert student.precision == "int8"
+    assert student.accuracy.map50 > 85
+    assert f"{student.accuracy.map50:.1f}" in (run / "stages.md").read_text().splitlines()[-1]
+    assert (run / "curves.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_eval_repeats_what_the_file_says_of_itself(run, discs, capsys):
+    model = run / "student/student.onnx"
+    assert walnut("eval", "--model", model, "--data", discs, "--json") == 0
+    assert json.loads(capsys.readouterr().out) == Detector(model).info.accuracy.model_dump()
+
+
+def test_the_daemon_serves_it(run, data):
+    command = [sys.executable, "-m", "walnut_edge", "serve", "--source", "demo", "--port", "0", "--model"]
+    with subprocess.Popen(
+        [*command, run / "student/student.onnx"], stderr=subprocess.PIPE, text=True
+    ) as daemon:
+        try:
+            url = next(match[1] for line in daemon.stderr if (match := re.search(r" on (http://\S+)", line)))
+            reply = httpx.post(
+                f"{url}/v1/detect", content=data.val[0].path.read_bytes(), timeout=30, trust_env=False
+            )
+        finally:
+            daemon.kill()
+    [found] = reply.json()["detections"]
+    assert list(found["box"].values()) == pytest.approx(data.val[0].boxes[0] * 96, abs=5)
+
+
+def test_a_finished_run_is_not_trained_again(run, discs, capsys):
+    written = (run / "student/student.onnx").stat().st_mtime_ns
+    assert walnut("train", run / "tiny.toml", "--data", discs, "--out", run) == 0
+    assert "| student" in capsys.readouterr().out
+    assert (run / "student/student.onnx").stat().st_mtime_ns == written
+
+
+def test_a_run_is_not_continued_with_other_settings_or_data(run, discs, tmp_path, capsys):
+    (tmp_path / "other.toml").write_text(RECIPE.replace("crop_px = 64", "crop_px = 96"))
+    assert walnut("train", tmp_path / "other.toml", "--data", discs, "--out", run) == 1
+    assert "other crop_px" in capsys.readouterr().err
+    other = shutil.copytree(discs, tmp_path / "discs")
+    (other / "labels/train/0.txt").write_text("")
+    assert walnut("train", run / "tiny.toml", "--data", other, "--out", run) == 1
+    assert "other data" in capsys.readouterr().err
+
+
+def test_export_gives_the_same_model_and_replaces_none_unasked(run, export_student, tmp_path):
+    assert export_student("--int8") == 0
+    assert Detector(tmp_path / "m.onnx").info.accuracy == Detector(run / "student/student.onnx").info.accuracy
+    assert export_student() == 1
+    assert Detector(tmp_path / "m.onnx").info.precision == "int8"
+
+
+def test_export_refuses_a_graph_that_disagrees_with_torch(
+    export_student, untrained, tmp_path, monkeypatch, capsys
+):
+    monkeypatch.setattr(export, "float_graph", lambda _: float_graph(untrained().network))
+    assert export_student() == 1
+    assert "disagrees with torch" in capsys.readouterr().err
+    assert not (tmp_path / "m.onnx").exists()
+
+
+def test_export_refuses_int8_that_collapsed(export_student, untrained, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(export, "quantise", lambda *_: float_graph(untrained().network))
+    assert export_student("--int8") == 1
+    assert "int8 takes mAP50" in capsys.readouterr().err
+    assert not (tmp_path / "m.onnx").exists()
+
+
+@pytest.mark.parametrize("as_on_arm", ["0", "1"])
+def test_every_convolution_runs_in_int8(run, tmp_path, monkeypatch, as_on_arm):
+    monkeypatch.setenv("ORT_DISABLE_TELEMETRY", "1")
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.optimized_model_filepath = str(tmp_path / "optimised.onnx")
+    options.add_session_config_entry("session.qdqisint8allowed", as_on_arm)
+    onnxruntime.InferenceSession(run / "student/student.onnx", options)
+    operators = {node.op_type for node in onnx.load(tmp_path / "optimised.onnx").graph.node}
+    assert {name for name in operators if "Conv" in name} == {"QLinearConv"}
+    assert not operators & {"Cast", "QuantizeLinear", "Relu", "Add"}
+
+
+@pytest.mark.parametrize("size", [0, 100_000])
+def test_damaged_weights_are_named(run, discs, tmp_path, capsys, size):
+    (tmp_path / "cut").write_bytes((run / "student/student.safetensors").read_bytes()[:size])
+    assert walnut("export", tmp_path / "cut", "--data", discs, "--out", tmp_path / "m.onnx") == 1
+    assert "not a whole safetensors" in capsys.readouterr().err

@@ -1,0 +1,39 @@
+import pytest
+import torch
+
+from walnut_edge.errors import WalnutError
+from walnut_training import fit
+from walnut_training.prune import prune
+from walnut_training.recipe import Stage
+
+
+def stage(**settings):
+    return Stage(name="s", network="plain", epochs=4, checks=2, crop_px=64, **settings)
+
+
+@pytest.mark.parametrize("optimiser", ["muon", "sgd"])
+def test_a_resumed_fit_ends_where_an_unbroken_one_does(untrained, pool, tmp_path, monkeypatch, optimiser):
+    def killed(_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(fit, "SAVE_EVERY_S", 0)
+    wide = untrained().network
+    narrow, settings = prune(wide, 1, 640), stage(optimiser=optimiser)
+    unbroken = fit.Fit(narrow, None, settings, pool, tmp_path / "unbroken")
+    unbroken.run(lambda _: None)
+    with pytest.raises(KeyboardInterrupt):
+        fit.Fit(narrow, None, settings, pool, tmp_path / "broken").run(killed)
+
+    resumed = fit.Fit(wide, None, settings, pool, tmp_path / "broken")  # The checkpoint's widths win.
+    assert len(resumed.history.epochs) == 1
+    resumed.run(lambda _: None)
+    torch.testing.assert_close(
+        resumed.average.state_dict(), unbroken.average.state_dict(), atol=1e-4, rtol=1e-3
+    )
+
+
+def test_divergence_stops_the_fit(untrained, pool, tmp_path):
+    diverging = fit.Fit(untrained().network, None, stage(learning_rate=1e30), pool, tmp_path / "checkpoint")
+    with pytest.raises(WalnutError, match="diverged"):
+        diverging.run(lambda _: None)
+    assert not (tmp_path / "checkpoint").exists()

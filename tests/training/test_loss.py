@@ -1,0 +1,69 @@
+import math
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from walnut_edge.detect.decode import decode_boxes
+from walnut_training.distill import distillation_loss
+from walnut_training.loss import DetectionLoss, alpha_ciou, decode
+from walnut_training.nets import plain, yolov5
+
+CPU = torch.device("cpu")
+
+
+def outputs(loss, seed=0):
+    torch.manual_seed(seed)
+    rows = len(loss.priors)
+    return (torch.randn(2, rows, 1) - 3).requires_grad_(), torch.randn(2, rows, 4).requires_grad_()
+
+
+@pytest.mark.parametrize("alpha", [1, 2, 3])
+def test_alpha_ciou_follows_the_formula(alpha):
+    iou, distance = 4 / 8, 1 / (4**2 + 2**2)
+    v = 4 / math.pi**2 * (math.atan(2) - math.atan(1)) ** 2
+    expected = 1 - iou**alpha + distance**alpha + (v / (1 - iou + v) * v) ** alpha
+    loss, _ = alpha_ciou(torch.tensor([0.0, 0, 2, 2]), torch.tensor([0.0, 0, 4, 2]), alpha)
+    assert float(loss) == pytest.approx(expected, abs=1e-6)
+
+
+def test_training_decodes_as_the_device_does():
+    loss = DetectionLoss(yolov5.LEVELS, 64, 1, CPU)
+    offsets = outputs(loss)[1][0].detach()
+    on_device = decode_boxes(offsets.numpy(), loss.priors.numpy())
+    np.testing.assert_allclose(decode(offsets, loss.priors), on_device, atol=1e-3)
+
+
+def test_an_image_with_no_fruit_only_lowers_scores():
+    loss = DetectionLoss(plain.LEVELS, 64, 2, CPU)
+    logits, offsets = outputs(loss)
+    sum(loss(logits, offsets, torch.empty(0, 6)).values()).backward()
+    assert (logits.grad > 0).all()
+    assert not offsets.grad.any()
+
+
+@settings(max_examples=60, deadline=None, derandomize=True)
+@given(st.sampled_from([plain.LEVELS, yolov5.LEVELS]), st.floats(0, 1), st.floats(0, 1), st.floats(7, 250))
+def test_every_fruit_has_a_prior_near_it(levels, across, down, size):
+    loss = DetectionLoss(levels, 256, 2, CPU)
+    x, y = across * (256 - size), down * (256 - size)
+    logits = torch.full((2, len(loss.priors), 1), -5.0, requires_grad=True)
+    offsets = torch.zeros(2, len(loss.priors), 4, requires_grad=True)
+    sum(loss(logits, offsets, torch.tensor([[1, x, y, x + size, y + size, 0]])).values()).backward()
+    crop, index, _ = torch.nonzero(logits.grad < 0, as_tuple=True)
+    assert set(crop.tolist()) == {1}
+    prior = loss.priors[index]
+    assert ((prior[:, :2] - torch.tensor([x, y]) - size / 2).abs() <= prior[:, 4:] + 1e-3).all()
+    assert offsets.grad.isfinite().all()
+
+
+@pytest.mark.parametrize("temperature", [1, 4])
+def test_distillation_is_least_when_the_student_agrees(temperature):
+    loss = DetectionLoss(plain.LEVELS, 64, 2, CPU)
+    with torch.no_grad():
+        teacher, (logits, offsets) = outputs(loss), outputs(loss, seed=1)
+        assert abs(distillation_loss(teacher, teacher, loss.priors, temperature)) < 1e-3
+        assert distillation_loss((logits, teacher[1]), teacher, loss.priors, temperature) > 0.1
+        assert distillation_loss((teacher[0], offsets), teacher, loss.priors, temperature) > 0.1

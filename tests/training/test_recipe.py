@@ -1,0 +1,45 @@
+import pytest
+import torch
+
+from walnut_edge.errors import WalnutError
+from walnut_training.preflight import check_recipe
+from walnut_training.recipe import read_recipe, shipped_recipes
+
+STAGE = '[[stages]]\nname = "a"\nnetwork = "plain"\nepochs = 1\n'
+
+
+@pytest.mark.parametrize("name", shipped_recipes())
+def test_every_shipped_recipe_builds(name):
+    recipe = read_recipe(name)
+    networks = check_recipe(recipe, ("walnut",))
+    assert list(networks) == [stage.name for stage in recipe.stages]
+    assert all(isinstance(network, torch.nn.Module) for network in networks.values())
+
+
+def test_a_stage_overrides_defaults_key_by_key(tmp_path):
+    defaults = "[defaults]\nbatch = 4\nepochs = 9\naugment = { harsh = 0.5, mosaic = 0.5 }\n"
+    (tmp_path / "r.toml").write_text(defaults + STAGE + "augment = { mosaic = 0 }")
+    [stage] = read_recipe(str(tmp_path / "r.toml")).stages
+    assert (stage.batch, stage.epochs, stage.augment.harsh, stage.augment.mosaic) == (4, 1, 0.5, 0)
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        (STAGE + "epoch = 2", "unknown key"),
+        (STAGE + "crop_px = 100", "crop_px"),
+        (STAGE + "start = 'gdad'", "either `network` or `start`"),
+        (STAGE + STAGE, "same name"),
+        (STAGE.replace('"a"', '"../a"'), "name"),
+        (STAGE + "distil = { teacher = 'later' }", "later: neither a file"),
+        (
+            STAGE + STAGE.replace('"a"', '"b"').replace("plain", "gda") + "distil.teacher = 'a'",
+            "different head",
+        ),
+        (STAGE + "prune_to_gflops = 0.001", "narrowest"),
+    ],
+)
+def test_a_bad_recipe_is_refused_before_any_training(tmp_path, text, words):
+    (tmp_path / "r.toml").write_text(text)
+    with pytest.raises(WalnutError, match=words):
+        check_recipe(read_recipe(str(tmp_path / "r.toml")), ("walnut",))

@@ -1,0 +1,1 @@
+"""One thin file for each subcommand that the training package adds to `walnut`."""

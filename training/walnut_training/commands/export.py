@@ -1,0 +1,33 @@
+"""Turn trained weights into an ONNX model, checked against torch and scored."""
+
+import argparse
+from pathlib import Path
+
+from walnut_edge.errors import WalnutError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("weights", help="a .safetensors file from `walnut train`, or a shipped model's name")
+    parser.add_argument(
+        "--data", type=Path, required=True, metavar="DIR", help="val checks and scores; train calibrates int8"
+    )
+    parser.add_argument("--out", type=Path, required=True, metavar="FILE", help="the .onnx file to write")
+    parser.add_argument("--int8", action="store_true", help="quantise")
+    parser.add_argument("--force", action="store_true", help="replace FILE if it exists")
+
+
+def run(args: argparse.Namespace) -> int:
+    from walnut_training.data.dataset import read_dataset
+    from walnut_training.export import export
+    from walnut_training.model import find_weights, load_weights
+
+    if args.out.suffix != ".onnx":
+        raise WalnutError(f"{args.out}: --out must name an .onnx file")
+    if args.out.exists() and not args.force:
+        raise WalnutError(f"{args.out} exists: pass --force to replace it")
+    model, data = load_weights(find_weights(args.weights)), read_dataset(args.data)
+    args.out.parent.mkdir(parents=True, exist_ok=True)
+    info = export(model, data, args.out, "int8" if args.int8 else "fp32")
+    assert info.accuracy
+    print(f"{args.out}: {info.precision}, mAP50 {info.accuracy.map50:.1f} on val, threshold {info.threshold}")
+    return 0

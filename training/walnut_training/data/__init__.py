@@ -1,0 +1,1 @@
+"""Labelled images: reading them, holding them on the training device, and augmenting them."""

@@ -1,0 +1,31 @@
+"""Rendered walnut canopies, kept as a data set in YOLO layout so that a resumed run need not render again."""
+
+from pathlib import Path
+
+import cv2
+import numpy as np
+from tqdm import trange
+
+from walnut_edge.canopy import render_scene
+from walnut_training.data.labels import Example, read_split, write_labels
+
+# Photographs already show mid-sized fruit well, so half of the scenes are as a drone sees the canopy.
+SMALL_PX, LARGE_PX = (7, 16), (16, 160)
+
+
+def rendered_examples(root: Path, count: int, side_px: int) -> list[Example]:
+    images, labels = root / "images" / "train", root / "labels" / "train"
+    for folder in (images, labels):
+        folder.mkdir(parents=True, exist_ok=True)
+    for index in trange(count, desc="rendering", unit="scene", leave=False, disable=None):
+        label = labels / f"{index:06}.txt"
+        if label.exists():
+            continue
+        rng = np.random.default_rng(index)
+        nut_px = np.exp(rng.uniform(*np.log(LARGE_PX if index % 2 else SMALL_PX)))
+        scene = render_scene(rng, side_px, side_px, float(min(nut_px, side_px / 2)))
+        (images / f"{index:06}.jpg").write_bytes(cv2.imencode(".jpg", scene.image)[1].tobytes())
+        # The label appears last and whole, so a scene that has one is complete.
+        write_labels(root / "partial", scene.boxes / np.float32(side_px))
+        (root / "partial").replace(label)
+    return read_split(root, "train")[:count]

@@ -1,0 +1,132 @@
+"""The one fit loop."""
+
+import copy
+import math
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import safetensors.torch
+import torch
+from torch import Tensor
+from tqdm import tqdm
+
+from walnut_edge.detect.contract import METADATA_KEY, Accuracy
+from walnut_edge.errors import WalnutError
+from walnut_training.data.batches import make_batch
+from walnut_training.data.pool import Pool
+from walnut_training.distill import distillation_loss
+from walnut_training.files import write_whole
+from walnut_training.history import Epoch, History
+from walnut_training.loss import DetectionLoss
+from walnut_training.model import adopt, read_tensors, to_device
+from walnut_training.nets.network import Network
+from walnut_training.optimiser import Optimiser
+from walnut_training.recipe import Stage
+
+SAVE_EVERY_S = 30
+AVERAGE_SHARE = (
+    0.03  # The weights that are kept are a moving average over about this share of the steps so far.
+)
+
+
+class Fit:
+    """One stage's training. It carries on from `checkpoint` if that file exists."""
+
+    def __init__(
+        self, network: Network, teacher: Network | None, stage: Stage, pool: Pool, checkpoint: Path
+    ) -> None:
+        self._stage, self._pool, self._checkpoint = stage, pool, checkpoint
+        self._steps_an_epoch = math.ceil(pool.photographs / stage.batch)
+        self.history = History()
+        self._network, self.average = copy.deepcopy(network), copy.deepcopy(network)
+        saved: dict[str, Tensor] = {}
+        if checkpoint.exists():
+            saved, history = read_tensors(checkpoint)
+            self.history = History.model_validate_json(history)
+            adopt(self._network, _under("network", saved))
+            adopt(self.average, _under("average", saved))
+        to_device(self._network, pool.device).train()
+        to_device(self.average, pool.device).eval()
+        self._teacher = to_device(teacher.fused(), pool.device) if teacher else None
+        self._optimiser = Optimiser(self._network, stage)
+        self._optimiser.restore(_under("optimiser", saved))
+        self._loss = DetectionLoss(network.levels, stage.crop_px, stage.iou_alpha, pool.device)
+        self._bfloat16 = _has_bfloat16(pool.device)
+
+    def run(self, score: Callable[[Network], Accuracy | None]) -> None:
+        """Train to the stage's last epoch, calling `score` at each check before the end."""
+        stage, epochs = self._stage, self.history.epochs
+        checks = {stage.epochs * check // stage.checks for check in range(1, stage.checks)}
+        saved_at = time.monotonic()
+        for number in range(len(epochs) + 1, stage.epochs + 1):
+            started = time.monotonic()
+            losses = self._epoch(number)
+            seconds = time.monotonic() - started
+            epochs.append(
+                Epoch(
+                    losses=losses, seconds=seconds, accuracy=score(self.average) if number in checks else None
+                )
+            )
+            print(f"{stage.name} {number}/{stage.epochs}  {self.history.progress(stage.epochs)}", flush=True)
+            if time.monotonic() - saved_at > SAVE_EVERY_S or number == stage.epochs:
+                self._save()
+                saved_at = time.monotonic()
+
+    def _epoch(self, number: int) -> dict[str, float]:
+        steps = range((number - 1) * self._steps_an_epoch, number * self._steps_an_epoch)
+        seen = [self._step(step) for step in tqdm(steps, self._stage.name, leave=False, disable=None)]
+        losses = {name: float(torch.stack([terms[name] for terms in seen]).mean()) for name in seen[0]}
+        if not all(map(math.isfinite, losses.values())):
+            raise WalnutError(f"stage {self._stage.name} diverged in epoch {number}: lower its learning_rate")
+        return losses
+
+    def _step(self, step: int) -> dict[str, Tensor]:
+        stage = self._stage
+        images, targets = make_batch(self._pool, stage, step)
+        outputs = self._forward(self._network, images)
+        terms = self._loss(*outputs, targets)
+        if self._teacher and stage.distil:
+            taught = self._forward(self._teacher, images)
+            term = distillation_loss(outputs, taught, self._loss.priors, stage.distil.temperature)
+            terms["distil"] = stage.distil.weight * term
+        torch.autograd.backward(list(terms.values()))
+        self._optimiser.step(step, stage.epochs * self._steps_an_epoch)
+        with torch.no_grad():
+            torch._foreach_lerp_(
+                _floats(self.average), _floats(self._network), 1 / (1 + AVERAGE_SHARE * step)
+            )
+        return {name: term.detach() for name, term in terms.items()}
+
+    def _forward(self, network: Network, images: Tensor) -> tuple[Tensor, Tensor]:
+        with torch.autocast(images.device.type, torch.bfloat16, enabled=self._bfloat16):
+            logits, offsets = network(images)
+        return logits.float(), offsets.float()
+
+    def _save(self) -> None:
+        parts = {
+            "network": self._network.state_dict(),
+            "average": self.average.state_dict(),
+            "optimiser": self._optimiser.state(),
+        }
+        tensors = {
+            f"{part}/{name}": t.contiguous() for part, state in parts.items() for name, t in state.items()
+        }
+        write_whole(
+            self._checkpoint, safetensors.torch.save(tensors, {METADATA_KEY: self.history.model_dump_json()})
+        )
+
+
+def _under(part: str, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+    return {name.removeprefix(f"{part}/"): t for name, t in tensors.items() if name.startswith(f"{part}/")}
+
+
+def _floats(network: Network) -> list[Tensor]:
+    return [t for t in (*network.parameters(), *network.buffers()) if t.is_floating_point()]
+
+
+def _has_bfloat16(device: torch.device) -> bool:
+    """In hardware: emulated, it is over ten times slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return bool(torch.cpu._is_avx512_bf16_supported())

@@ -1,0 +1,100 @@
+"""A network together with what is known about it, and the file that holds both.
+
+The file is safetensors, so opening one runs no code. Widths are read from the tensors' shapes, so a
+pruned network comes back pruned.
+"""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import safetensors.torch
+import torch
+from pydantic import BaseModel, ConfigDict, ValidationError
+from torch import Tensor, nn
+
+import walnut_edge
+from walnut_edge.detect.contract import METADATA_KEY
+from walnut_edge.errors import WalnutError
+from walnut_training.files import write_whole
+from walnut_training.nets.network import Network
+from walnut_training.nets.plain import plain
+from walnut_training.nets.yolov5 import gda, yolov5s
+from walnut_training.recipe import NetworkName
+
+SHIPPED = Path(walnut_edge.__file__).with_name("models")
+
+
+class Origin(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    format_version: Literal[1] = 1
+    network: NetworkName
+    classes: tuple[str, ...]
+    input_px: int
+    fruit_px: tuple[float, float]
+    training_data: str
+
+
+@dataclass(frozen=True)
+class Model:
+    network: Network
+    origin: Origin
+
+
+def build(network: NetworkName, classes: int) -> Network:
+    """With random weights."""
+    return {"yolov5s": yolov5s, "gda": gda, "plain": plain}[network](classes)
+
+
+def save_weights(model: Model, path: Path) -> None:
+    """In fp16, which halves the file; variances can outgrow that type, so vectors stay as they are."""
+    state = model.network.state_dict()
+    tensors = {name: (t.half() if t.ndim > 1 else t).contiguous() for name, t in state.items()}
+    write_whole(path, safetensors.torch.save(tensors, {METADATA_KEY: model.origin.model_dump_json()}))
+
+
+def read_tensors(path: Path) -> tuple[dict[str, Tensor], str]:
+    """A file's tensors, and our JSON in its metadata."""
+    try:
+        with safetensors.safe_open(path, "pt") as file:
+            return safetensors.torch.load_file(path), (file.metadata() or {}).get(METADATA_KEY, "")
+    except safetensors.SafetensorError as error:
+        raise WalnutError(f"{path}: not a whole safetensors file ({error})") from None
+
+
+def find_weights(name_or_path: str) -> Path:
+    shipped = {path.stem: path for path in sorted(SHIPPED.glob("*.safetensors"))}
+    path = shipped.get(name_or_path, Path(name_or_path))
+    if not path.is_file():
+        raise WalnutError(f"{name_or_path}: neither a file nor shipped weights ({', '.join(shipped)})")
+    return path
+
+
+def load_weights(path: Path) -> Model:
+    tensors, description = read_tensors(path)
+    try:
+        origin = Origin.model_validate_json(description)
+        network = build(origin.network, len(origin.classes))
+        adopt(network, tensors)
+    except (ValidationError, KeyError):
+        raise WalnutError(f"{path}: not weights that this or an earlier `walnut train` wrote") from None
+    return Model(network, origin)
+
+
+def adopt(network: Network, tensors: dict[str, Tensor]) -> None:
+    """Load tensors, resizing each layer to fit them."""
+    for name, own in network.state_dict(keep_vars=True).items():
+        own.data = tensors[name].to(own, copy=True)
+    for module in network.modules():
+        if isinstance(module, nn.Conv2d):
+            module.out_channels = len(module.weight)
+            module.groups = module.out_channels if module.groups > 1 else 1
+            module.in_channels = module.weight.shape[1] * module.groups
+        elif isinstance(module, nn.BatchNorm2d):
+            module.num_features = len(module.weight)
+
+
+def to_device(network: Network, device: torch.device) -> Network:
+    """Channels-last is the layout that convolutions train fastest in, on CPUs and GPUs alike."""
+    return network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]

@@ -1,0 +1,45 @@
+"""The curves and the stage-by-stage table that a run leaves."""
+
+from pathlib import Path
+
+from matplotlib.figure import Figure
+
+from walnut_training.history import History
+
+COLUMNS = ("stage", "epochs", "minutes", "parameters", "GFLOPs", "type", "P", "R", "F1", "mAP50", "mAP50-95")
+
+
+def stage_table(histories: dict[str, History]) -> str:
+    """Markdown, with a row for each stage that has been exported."""
+    rows: list[tuple[str, ...]] = [COLUMNS]
+    for name, history in histories.items():
+        if (info := history.exported) and (score := info.accuracy):
+            minutes = sum(epoch.seconds for epoch in history.epochs) / 60
+            size = (f"{info.parameters / 1e6:.2f} M", f"{info.gflops:.2f}", info.precision)
+            scores = (
+                f"{x:.1f}" for x in (score.precision, score.recall, score.f1, score.map50, score.map50_95)
+            )
+            rows.append((name, str(len(history.epochs)), f"{minutes:.0f}", *size, *scores))
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = [" | ".join(map(str.ljust, row, widths)) for row in rows]
+    lines.insert(1, " | ".join("-" * width for width in widths))
+    return "".join(f"| {line} |\n" for line in lines)
+
+
+def plot_curves(histories: dict[str, History], path: Path) -> None:
+    figure = Figure(figsize=(5 * len(histories), 7), layout="constrained")
+    columns = figure.subplots(2, len(histories), squeeze=False, sharex="col", sharey="row").T
+    for (name, history), (losses, scores) in zip(histories.items(), columns, strict=True):
+        numbered = list(enumerate(history.epochs, 1))
+        for term in history.epochs[0].losses if history.epochs else ():
+            losses.plot([n for n, _ in numbered], [epoch.losses[term] for _, epoch in numbered], label=term)
+            losses.legend()
+        checks = {n: epoch.accuracy for n, epoch in numbered if epoch.accuracy}
+        if history.exported and history.exported.accuracy:
+            checks[len(numbered)] = history.exported.accuracy
+        scores.plot(list(checks), [score.map50 for score in checks.values()], "o-", label="mAP50")
+        scores.plot(list(checks), [score.map50_95 for score in checks.values()], "o-", label="mAP50-95")
+        scores.legend()
+        losses.set(title=name, ylabel="training loss")
+        scores.set(xlabel="epoch", ylabel="% on val")
+    figure.savefig(path)
