@@ -8,6 +8,7 @@ from typing import Literal
 import cv2
 import numpy as np
 from numpy.typing import NDArray
+from typing_extensions import TypedDict
 
 from walnut_edge.locate.settings import FitnessLimits
 
@@ -21,8 +22,9 @@ DIRECTIONS = ((1, 0), (0, 1), (1, 1), (1, -1))
 SMOOTH = (2**2 - 1) / (4**2 - 1)
 
 
-@dataclass(frozen=True)
-class Fitness:
+class Fitness(TypedDict):
+    """Exposure and sharpness figures."""
+
     brightness: float  # mean grey level, 0 to 255
     blown_share: float  # of pixels that are white
     contrast: float  # grey levels, without the noise
@@ -61,17 +63,14 @@ def measure(image: NDArray[np.uint8]) -> Fitness:
 
 
 def judge(fitness: Fitness, limits: FitnessLimits) -> Blindness | None:
-    if fitness.brightness < limits.min_brightness:
-        figures = f"brightness {fitness.brightness} is under {limits.min_brightness:g}"
-        return Blindness("too-dark", f"the picture is too dark, or the lens is covered: {figures}")
-    if fitness.blown_share > limits.max_blown_share:
-        return Blindness("overexposed", f"{fitness.blown_share:.0%} of the picture is blown out")
-    if fitness.contrast < limits.min_contrast:
-        figures = f"contrast {fitness.contrast} is under {limits.min_contrast:g}"
-        return Blindness("featureless", f"the picture shows nothing; the lens may be covered: {figures}")
-    if fitness.sharpness < limits.min_sharpness:
-        figures = f"sharpness {fitness.sharpness} is under {limits.min_sharpness:g}"
-        return Blindness("blurred", f"the picture is out of focus or smeared: {figures}")
+    if (level := fitness["brightness"]) < limits.min_brightness:
+        return Blindness("too-dark", f"the picture is too dark, or the lens is covered (brightness {level})")
+    if (share := fitness["blown_share"]) > limits.max_blown_share:
+        return Blindness("overexposed", f"{share:.0%} of the picture is blown out")
+    if (level := fitness["contrast"]) < limits.min_contrast:
+        return Blindness("featureless", f"the picture is blank; the lens may be covered (contrast {level})")
+    if (level := fitness["sharpness"]) < limits.min_sharpness:
+        return Blindness("blurred", f"the picture is out of focus or smeared (sharpness {level})")
     return None
 
 

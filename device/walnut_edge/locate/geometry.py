@@ -14,11 +14,9 @@ from walnut_edge.locate.tracker import Tracked
 INTERVAL_PROBABILITY, INTERVAL_SDS = 0.95, 1.96
 # The error of a clear box's side: a share of it, and a fixed part.
 BOX_SD, BOX_SD_PX = 0.04, 1.0
-# A doubtful box's longer side may be only this share of the nut's.
-LEAST_SHOWN = 0.65
+# A box's longer side may be only this share of the nut's. Leaves on two sides can leave it looking clear.
+DOUBTFUL_SHOWN, CLEAR_SHOWN = 0.65, 0.9
 SURE_SCORE = 0.5
-# A box that stops this near the image's edge may be cut by it: a share of its size, plus a pixel.
-EDGE_MARGIN = 0.04
 # x1, y1, x2, y2 to the middles of the left, right, top and bottom sides.
 MIDPOINTS = np.array(
     [
@@ -64,15 +62,14 @@ def locate(
 
     side_px = np.maximum((boxes[:, 2:] - boxes[:, :2]).max(axis=1), 1)
     as_seen_m = lengths * (settings.fruit_diameter_mm / 2000) / radius_per_depth
-    clearance_px = np.minimum(boxes[:, :2], size_px - boxes[:, 2:]).min(axis=1)
-    as_seen_m[clearance_px < 1 + EDGE_MARGIN * side_px] = np.nan
-    range_m = as_seen_m * side_px / tracked.whole_px
+    as_seen_m[tracked.cut] = np.nan
+    range_m = as_seen_m * tracked.shown
 
     size_sd = settings.fruit_diameter_sd_mm / settings.fruit_diameter_mm
     spread = np.exp(INTERVAL_SDS * np.sqrt(size_sd**2 + BOX_SD**2 + (BOX_SD_PX / side_px) ** 2))
     doubtful = tracked.partial | (scores < SURE_SCORE)
     # Hiding only ever shrinks a box, so doubt widens the near end alone.
-    near_m = np.minimum(range_m, as_seen_m * np.where(doubtful, LEAST_SHOWN, 1)) / spread
+    near_m = np.minimum(range_m, as_seen_m * np.where(doubtful, DOUBTFUL_SHOWN, CLEAR_SHOWN)) / spread
     ranges_m = np.stack([range_m, near_m, as_seen_m * spread], axis=1)
 
     positions_m = bearings * range_m[:, None]

@@ -5,13 +5,17 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from walnut_edge.locate.motion import Floats, Motion, Points, fit, vote
+from walnut_edge.locate.motion import Floats, Motion, Points, fit, foliage_shift, thumbnail, vote
 
 Indices = NDArray[np.int64]
 
-GATE = 0.7  # in fruit diameters, after the camera's motion is taken out
+GATE = 0.6  # in fruit diameters, after the camera's motion is taken out
 SIZE_GATE = 0.8  # the log of a ratio: a half-hidden nut still matches, a distant one does not
-LOST_COST_PER_S = 0.3  # so a track seen a moment ago wins over one long lost
+FADE = 0.3  # the cost of having been lost for as long as a track lasts
+# With fewer fruit than this in view, their own pattern may not show how the camera moved.
+FEW = 16
+# A box that stops this near the image's edge may be cut by it: a share of its size, plus a pixel.
+EDGE_MARGIN = 0.04
 # A box thinner than this, or this much smaller than it was, probably shows part of a nut.
 THIN, SHRUNK = 0.75, 0.85
 # Time constants of the remembered size: it follows a clear view, and outlasts a leaf.
@@ -26,8 +30,9 @@ class Tracked:
 
     ids: Indices
     sightings: Indices
-    whole_px: Floats  # the longer side that the box would have with nothing in the way
-    partial: NDArray[np.bool_]
+    shown: Floats  # the box's longer side, as a share of what it would be with nothing in the way
+    partial: NDArray[np.bool_]  # probably hidden in part
+    cut: NDArray[np.bool_]  # by the image's edge
 
 
 class Tracker:
@@ -37,59 +42,78 @@ class Tracker:
         self._next_id = 1
         self._time_s = -np.inf
         self._velocity_px_s = 0j
+        self._thumbnail: NDArray[np.float32] | None = None
 
-    def update(self, boxes: NDArray[np.floating], time_s: float) -> Tracked:
+    def update(self, boxes: NDArray[np.floating], image: NDArray[np.uint8], time_s: float) -> Tracked:
         """`boxes` is (N, 4) x1, y1, x2, y2, the surest first."""
         elapsed_s, self._time_s = min(max(time_s - self._time_s, 1e-3), self._expire_s), time_s
         old = self._tracks[time_s - self._tracks["seen_s"] <= self._expire_s]
-        corners = np.ascontiguousarray(boxes, np.float64).reshape(-1, 4).view(np.complex128)
-        extents = corners[:, 1] - corners[:, 0]
-        sizes_px = np.maximum(np.maximum(extents.real, extents.imag), 1)
-        centres = corners[:, 0] + extents / 2
+        size_px = image.shape[1], image.shape[0]
+        centres, sizes_px, thin, cut = _shapes(boxes, size_px)
 
-        motion, rows, columns = self._associate(old, centres, sizes_px, elapsed_s)
+        before, after = self._thumbnail, thumbnail(image) if len(boxes) < FEW else None
+        self._thumbnail = after
+        shift = None if before is None or after is None else foliage_shift(before, after, size_px)
+        motion = Motion(self._velocity_px_s * elapsed_s if shift is None else shift)
+        rows = columns = np.empty(0, np.int64)
+        if len(old) and len(boxes):
+            motion, rows, columns = self._associate(old, centres, sizes_px, motion.shift, shift is not None)
         self._velocity_px_s = motion.shift / elapsed_s if len(old) else 0j
         old["centre"] = motion(old["centre"])
         old["size_px"] *= abs(motion.turn)
 
         remembered_px = sizes_px.copy()
         remembered_px[columns] = old["size_px"][rows]
-        partial = (np.minimum(extents.real, extents.imag) < THIN * sizes_px) | (
-            sizes_px < SHRUNK * remembered_px
-        )
+        partial = thin | cut | (sizes_px < SHRUNK * remembered_px)
         kept = np.exp(-elapsed_s / np.where(partial & (sizes_px < remembered_px), HOLD_S, FOLLOW_S))
+        remembered_px = sizes_px + kept * (remembered_px - sizes_px)
 
-        seen = np.zeros(len(centres), TRACK)
+        seen = np.zeros(len(boxes), TRACK)
         seen[columns] = old[rows]
         unknown = np.flatnonzero(seen["id"] == 0)
         seen["id"][unknown] = self._next_id + np.arange(len(unknown))
         self._next_id += len(unknown)
-        seen["centre"], seen["seen_s"] = centres, time_s
-        seen["size_px"] = sizes_px + kept * (remembered_px - sizes_px)
+        seen["centre"], seen["size_px"], seen["seen_s"] = centres, remembered_px, time_s
         seen["sightings"] += 1
         self._tracks = np.concatenate([seen, np.delete(old, rows)], dtype=TRACK)
-        return Tracked(seen["id"], seen["sightings"], np.maximum(seen["size_px"], sizes_px), partial)
+        return Tracked(seen["id"], seen["sightings"], np.minimum(sizes_px / remembered_px, 1), partial, cut)
 
     def _associate(
-        self, old: NDArray[np.void], centres: Points, sizes_px: Floats, elapsed_s: float
+        self, old: NDArray[np.void], centres: Points, sizes_px: Floats, expected: complex, sure: bool
     ) -> tuple[Motion, Indices, Indices]:
         """The camera's motion, and which rows of `old` are which boxes."""
-        expected = self._velocity_px_s * elapsed_s
-        if not len(old) or not len(centres):
-            return Motion(expected), np.empty(0, np.int64), np.empty(0, np.int64)
         diameter_px = float(sizes_px.sum()) / len(sizes_px)
         unlike = np.abs(np.log(sizes_px) - np.log(old["size_px"])[:, None]) / SIZE_GATE
-        motion = vote(old["centre"], centres, unlike, diameter_px, expected)
+        lost = (self._time_s - old["seen_s"]) / self._expire_s
+        # A track that was seen once, or long ago, may be a false one or have drifted.
+        trust = (1.01 - lost) * np.where(old["sightings"] > 1, 1, 0.5)
+        motion = vote(old["centre"], centres, (1 - unlike) * trust[:, None], diameter_px, expected, sure)
 
         distance = np.abs(centres - motion(old["centre"])[:, None])
         distance /= GATE * np.maximum(sizes_px, old["size_px"][:, None])
         rows, columns = np.nonzero((distance < 1) & (unlike < 1))
-        lost_s = self._time_s - old["seen_s"][rows]
-        cost = distance[rows, columns] + unlike[rows, columns] / 2 + LOST_COST_PER_S * lost_s
+        cost = distance[rows, columns] + unlike[rows, columns] / 2 - FADE * trust[rows]
         rows, columns = _cheapest_pairs(rows, columns, cost)
         if len(rows):
             motion = fit(old["centre"][rows], centres[columns], diameter_px)
         return motion, rows, columns
+
+
+def _shapes(
+    boxes: NDArray[np.floating], size_px: tuple[int, int]
+) -> tuple[Points, Floats, NDArray[np.bool_], NDArray[np.bool_]]:
+    """Centres, longer sides, and which are thin or cut. A cut box is completed beyond the edge."""
+    corners = np.ascontiguousarray(boxes.T, np.float64)
+    low, high = corners[:2], corners[2:]  # (2, N)
+    extents = high - low
+    sizes_px = np.maximum(extents.max(axis=0), 1)
+    margin_px = 1 + EDGE_MARGIN * sizes_px
+    cut_low, cut_high = low < margin_px, np.reshape(size_px, (2, 1)) - high < margin_px
+    cut = cut_low | cut_high
+    if (cornered := cut.all(axis=0)).any():  # Neither side tells the size.
+        sizes_px[cornered] = np.maximum(sizes_px[cornered], np.median(sizes_px))
+    x, y = (low + high + (sizes_px - extents) * (cut_high * 1.0 - cut_low)) / 2
+    return x + 1j * y, sizes_px, extents.min(axis=0) < THIN * sizes_px, cut.any(axis=0)
 
 
 def _cheapest_pairs(rows: Indices, columns: Indices, cost: Floats) -> tuple[Indices, Indices]:

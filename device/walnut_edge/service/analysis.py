@@ -40,7 +40,7 @@ class Analysis:
 
     def _find(self, frame: Frame) -> Findings:
         found = self.detector.detect(frame.image, threshold=self._config.threshold)
-        tracked = self._tracker.update(found.boxes, frame.captured_s)
+        tracked = self._tracker.update(found.boxes, frame.image, frame.captured_s)
         if not self.calibration:
             return Findings(found, tracked, None)
         height_px, width_px = frame.image.shape[:2]

@@ -85,7 +85,7 @@ class Feed:
                 "session_id": pipeline.session_id,
                 "source": pipeline.source.kind,
                 "live": pipeline.source.live,
-                "captured_at": look.captured_at,
+                "captured_at": look.captured_at.isoformat(timespec="microseconds").replace("+00:00", "Z"),
                 "image": image_size(look),
                 "fitness": look.fitness,
                 "detections": targets(look, findings, pipeline.analysis.detector.info.classes),

@@ -34,8 +34,8 @@ class _PipelineCollector(Collector):
             ("source_live", "1 if the source is live", float(self._pipeline.source.live)),
             ("detections", "Fruit in the newest result; absent while there is none to serve", fruit),
             ("frame_age_seconds", "Age of the newest frame", look.age_ms() / 1000 if look else None),
-            ("frame_brightness", "Mean grey level, 0 to 255", look.fitness.brightness if look else None),
-            ("frame_sharpness", "Sharpness, 0 to 1", look.fitness.sharpness if look else None),
+            ("frame_brightness", "Mean grey level, 0 to 255", look.fitness["brightness"] if look else None),
+            ("frame_sharpness", "Sharpness, 0 to 1", look.fitness["sharpness"] if look else None),
             ("temperature_celsius", "Temperature of the processor", temperature_c()),
         )
         for name, meaning, value in gauges:

@@ -1,10 +1,10 @@
 """The JSON that the API answers with."""
 
 import math
-from datetime import datetime
-from typing import cast
+from typing import Annotated, cast
 
 import numpy as np
+from pydantic import Field
 from typing_extensions import TypedDict
 
 from walnut_edge import results
@@ -56,7 +56,7 @@ class Sight(TypedDict):
     session_id: str
     source: SourceKind
     live: bool
-    captured_at: datetime
+    captured_at: Annotated[str, Field(json_schema_extra={"format": "date-time"})]
     image: results.ImageSize
     fitness: Fitness
     detections: list[Target]

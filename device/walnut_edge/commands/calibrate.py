@@ -1,0 +1,60 @@
+"""Calibrate a camera from pictures of a checkerboard.
+
+Use ten or more frames saved from the technician's page, with the board tilted differently in each
+and reaching every corner of the picture. The result is a ROS camera_info file.
+"""
+
+import argparse
+import re
+from pathlib import Path
+
+from walnut_edge.cli import complain
+from walnut_edge.errors import WalnutError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("paths", nargs="+", type=Path, metavar="PATH", help="pictures, or folders of them")
+    parser.add_argument(
+        "--corners",
+        type=_corners,
+        default="9x6",
+        help="inner corners, where four squares meet (default: 9x6)",
+    )
+    parser.add_argument(
+        "--out", type=Path, default="camera.yaml", metavar="FILE", help="default: camera.yaml"
+    )
+    parser.add_argument("--force", action="store_true", help="replace FILE if it exists")
+
+
+def run(args: argparse.Namespace) -> int:
+    from walnut_edge.capture.provenance import crop_of
+    from walnut_edge.images import find_images, read_image
+    from walnut_edge.locate.checkerboard import find_corners, solve
+
+    if args.out.exists() and not args.force:
+        raise WalnutError(f"{args.out} exists: give --force to replace it")
+    paths, views, first = find_images(args.paths), [], None
+    for path in paths:
+        image = read_image(path)
+        framing = (image.shape[1], image.shape[0]), crop_of(path.read_bytes())
+        first = first or framing
+        if framing != first:
+            raise WalnutError(f"{path} differs from {paths[0]} in size or sensor crop")
+        if (corners := find_corners(image, args.corners)) is None:
+            complain(f"{path}: no whole board found; skipped")
+        else:
+            views.append(corners)
+    solution = solve(views, args.corners, *framing)
+    draft = args.out.with_name(f"{args.out.name}.part")
+    draft.write_text(solution.calibration.to_yaml())
+    draft.replace(args.out)
+    focal_px = solution.calibration.camera_matrix.data[0]
+    print(f"{args.out}: focal length {focal_px:.1f} px, error {solution.error_px:.2f} px, {len(views)} views")
+    return 0
+
+
+def _corners(text: str) -> tuple[int, int]:
+    match = re.fullmatch(r"(\d\d?)x(\d\d?)", text)
+    if not match or min(map(int, match.groups())) < 3:
+        raise argparse.ArgumentTypeError("give columns and rows, each from 3 to 99, as in 9x6")
+    return int(match[1]), int(match[2])

@@ -1,0 +1,56 @@
+import cv2
+import numpy as np
+import pytest
+
+from walnut_edge.capture.provenance import with_crop
+from walnut_edge.cli import main
+from walnut_edge.draw import encode_jpeg
+from walnut_edge.locate.calibration import Calibration
+
+K = np.array([[600, 0, 319.5], [0, 600, 179.5], [0, 0, 1]])
+CROP = (0, 0, 4608, 2592)
+TILTS = [(0.5, 0, 0), (-0.5, 0, 0.1), (0, 0.5, 0), (0, -0.5, -0.1), (0.4, 0.4, 0.2), (-0.3, 0.4, 0)]
+
+
+def photograph(folder, tilts, crop=CROP):
+    squares = (np.indices((7, 10)).sum(axis=0) % 2 * 255).astype(np.uint8).repeat(30, 0).repeat(30, 1)
+    centred = np.array([[1, 0, -150], [0, 1, -105], [0, 0, 1]])
+    for tilt in tilts:
+        number = len(list(folder.glob("*.jpg")))
+        pose = np.column_stack(
+            [cv2.Rodrigues(np.array(tilt, float))[0][:, :2], [50 * (number % 5 - 2), 0, 620]]
+        )
+        image = cv2.warpPerspective(squares, K @ pose @ centred, (640, 360), borderValue=255)
+        (folder / f"{number}.jpg").write_bytes(with_crop(encode_jpeg(cv2.merge([image] * 3)), crop))
+
+
+@pytest.fixture
+def calibrate(tmp_path, capsys):
+    def run(*options):
+        status = main(["calibrate", str(tmp_path), "--out", str(tmp_path / "camera.yaml"), *options])
+        return status, capsys.readouterr().err
+
+    return run
+
+
+def test_a_known_lens_is_recovered_with_its_crop(tmp_path, calibrate):
+    photograph(tmp_path, TILTS)
+    assert calibrate() == (0, "")
+    calibration = Calibration.read(tmp_path / "camera.yaml")
+    assert calibration.camera_matrix.data == pytest.approx(K.ravel(), rel=0.02)
+    assert calibration.sensor_crop_px == CROP
+    assert "--force" in calibrate()[1]
+
+
+@pytest.mark.parametrize(("tilts", "words"), [(TILTS[:2], "at least 5"), ([(0, 0, 0)] * 5, "tilt it")])
+def test_too_little_to_go_on_is_refused(tmp_path, calibrate, tilts, words):
+    photograph(tmp_path, tilts)
+    status, complaint = calibrate()
+    assert status == 1 and words in complaint
+    assert not (tmp_path / "camera.yaml").exists()
+
+
+def test_pictures_of_different_crops_are_refused(tmp_path, calibrate):
+    photograph(tmp_path, TILTS[:1])
+    photograph(tmp_path, TILTS[1:2], crop=(768, 432, 3072, 1728))
+    assert "sensor crop" in calibrate()[1]
