@@ -1,11 +1,15 @@
+import re
 import signal
 import socket
+import tomllib
+from pathlib import Path
 
 import pytest
 
 from walnut_edge.cli import main
 from walnut_edge.service import daemon
-from walnut_edge.service.config import load_config
+from walnut_edge.service.config import Config, load_config
+from walnut_edge.service.problems import Code
 
 
 @pytest.fixture
@@ -77,3 +81,14 @@ def test_a_call_that_never_returns_ends_the_process(serve, monkeypatch, until):
     monkeypatch.setattr(daemon, "_abandon", exits.append)
     serve()
     assert until(lambda: exits)[0] == 1
+
+
+def test_the_manuals_examples_load_and_show_the_real_defaults():
+    docs = Path(__file__).parents[3] / "docs"
+    defaults, example = (
+        Config.model_validate(tomllib.loads(re.findall(r"```toml\n(.*?)```", text, re.DOTALL)[0]))
+        for text in ((docs / "serve.md").read_text(), (docs / "locate.md").read_text())
+    )
+    assert defaults == Config()
+    assert example.locate.reach
+    assert all(f"`{code}`" in (docs / "api.md").read_text() for code in Code)
