@@ -1,0 +1,172 @@
+#!/usr/bin/env python3
+"""Pans a window across labelled photographs, and scores the identities of the fruit detected. Prints JSON.
+
+With no --model the detections are the labels, jittered, with one in ten missed and some invented.
+--botsort also scores Ultralytics' BoT-SORT on the same detections; install that in a scratch environment.
+"""
+
+import argparse
+import json
+import os
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from importlib import import_module
+from pathlib import Path
+from statistics import median
+from types import SimpleNamespace
+
+import cv2
+import numpy as np
+from box_matching import match
+from numpy.typing import NDArray
+
+from walnut_edge import Detector
+from walnut_edge.images import read_image
+from walnut_edge.locate.calibration import Calibration
+from walnut_edge.locate.geometry import locate
+from walnut_edge.locate.settings import LocateSettings
+from walnut_edge.locate.tracker import Tracker
+from walnut_training.data.labels import read_split
+
+Array = NDArray[np.float64]
+Picture = NDArray[np.uint8]
+# From a frame, its boxes, their scores and the time, to an id for each box, or 0 for none.
+Follow = Callable[[Picture, Array, Array, float], list[int]]
+
+WINDOW_PX = np.array([640, 360])
+RATES_FPS = (10, 30)
+TOP_SPEED = 1.5  # fruit diameters a frame
+
+
+def pan(room_px: Array, diameter_px: float, frames: int, rng: np.random.Generator) -> Iterator[Array]:
+    """The window's corner: from one random point to the next, speeding up and slowing down."""
+    at, goal = rng.random((2, 2)) * room_px
+    for frame in range(frames):
+        step_px = TOP_SPEED * diameter_px * min(1.0, 1.5 * abs(np.sin(frame / 15)))
+        while np.linalg.norm(goal - at) <= step_px:
+            goal = rng.random(2) * room_px
+        at = at + (goal - at) * step_px / np.linalg.norm(goal - at)
+        yield at.round()
+
+
+def simulate(truth: Array, diameter_px: float, rng: np.random.Generator) -> tuple[Array, Array]:
+    found = truth[rng.random(len(truth)) > 0.1]
+    found = found + rng.normal(0, 0.04, found.shape) * np.tile(found[:, 2:] - found[:, :2], 2)
+    invented = rng.random((rng.poisson(1), 2)) * (WINDOW_PX - diameter_px)
+    boxes = np.concatenate([found, np.hstack([invented, invented + diameter_px])])
+    return boxes, np.full(len(boxes), 0.9)
+
+
+def ours(_: int) -> Follow:
+    tracker = Tracker()
+    return lambda image, boxes, _scores, time_s: list(tracker.update(boxes, image, time_s).ids.tolist())
+
+
+def botsort(fps: int) -> Follow:
+    os.environ["YOLO_OFFLINE"] = "true"
+    library = import_module("ultralytics.utils")
+    settings = library.YAML.load(library.ROOT / "cfg/trackers/botsort.yaml")
+    # Every detection counts as a sure one, and a lost track lasts a second, as for ours.
+    settings |= {"track_high_thresh": 0, "track_low_thresh": 0, "new_track_thresh": 0, "track_buffer": fps}
+    tracker = import_module("ultralytics.trackers").BOTSORT(SimpleNamespace(**settings))
+    results = import_module("ultralytics.engine.results")
+
+    def follow(image: Picture, boxes: Array, scores: Array, _: float) -> list[int]:
+        rows = np.column_stack([boxes, scores, np.zeros(len(boxes))]).astype(np.float32)
+        ids = {
+            int(row[-1]): int(row[4]) for row in tracker.update(results.Boxes(rows, image.shape[:2]), image)
+        }
+        return [ids.get(index, 0) for index in range(len(boxes))]
+
+    return follow
+
+
+def tally(pairs: list[tuple[int, int]]) -> Counter[str]:
+    """From (fruit, id) in order of time. Ids go to fruit greedily, so IDF1 is never overstated."""
+    counts = Counter(detected=len(pairs))
+    pairs = [pair for pair in pairs if pair[1]]
+    counts["identified"] = len(pairs)
+    last: dict[int, int] = {}
+    for fruit, track_id in pairs:
+        counts["switches"] += last.get(fruit, track_id) != track_id
+        last[fruit] = track_id
+    owners: dict[int, int] = {}
+    for (fruit, track_id), frames in Counter(pairs).most_common():
+        if fruit not in owners and track_id not in owners.values():
+            owners[fruit] = track_id
+            counts["right"] += frames
+    return counts
+
+
+def film(
+    photo: Picture, labels: Array, detector: Detector | None, frames: int, fps: int
+) -> Iterator[tuple[Picture, Array, Array, dict[int, int]]]:
+    """Each frame, its boxes and scores, and which fruit a box is. One out of view for a second is new."""
+    rng = np.random.default_rng(0)
+    diameter_px = float(np.median((labels[:, 2:] - labels[:, :2]).max(axis=1)))
+    identities, absences = np.arange(len(labels)), np.zeros(len(labels))
+    for corner in pan(photo.shape[1::-1] - WINDOW_PX, diameter_px, frames, rng):
+        (left, top), (right, bottom) = corner.astype(int), corner.astype(int) + WINDOW_PX
+        image = np.ascontiguousarray(photo[top:bottom, left:right])
+        clipped = np.clip(labels - np.tile(corner, 2), 0, np.tile(WINDOW_PX, 2))
+        shown = (clipped[:, 2:] - clipped[:, :2]).min(axis=1) > 4
+        absences = np.where(shown, 0, absences + 1)
+        identities[absences == fps] += len(labels)
+        if detector:
+            found = detector.detect(image)
+            boxes, scores = found.boxes.astype(np.float64), found.scores.astype(np.float64)
+        else:
+            boxes, scores = simulate(clipped[shown], diameter_px, rng)
+        yield (
+            image,
+            boxes,
+            scores,
+            {i: int(identities[shown][j]) for i, j in match(boxes, clipped[shown]).items()},
+        )
+
+
+def cost_ms(fruit: int = 50) -> float:
+    """The median time to track and locate a moving frame of fruit."""
+    rng, tracker = np.random.default_rng(0), Tracker()
+    lens, settings, scores = Calibration.pinhole(1280, 720, 1000), LocateSettings(), np.ones(fruit)
+    corners = rng.random((fruit, 2)) * (1100, 640)
+    image, times_ms = np.zeros((720, 1280, 3), np.uint8), []
+    for frame in range(300):
+        boxes = np.hstack([corners, corners + 40]) + 40 * np.sin(frame / 3) + rng.normal(0, 1, (fruit, 4))
+        start_s = time.perf_counter()
+        locate(boxes, scores, tracker.update(boxes, image, frame / 30), (1280, 720), None, lens, settings)
+        times_ms.append(1000 * (time.perf_counter() - start_s))
+    return round(median(times_ms), 3)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, help="a labelled data set with large photographs in 'frames'")
+    parser.add_argument("--model")
+    parser.add_argument("--frames", type=int, default=300, help="for each photograph")
+    parser.add_argument("--botsort", action="store_true")
+    args = parser.parse_args()
+    cv2.setNumThreads(1)
+    figures: dict[str, object] = {"track_and_locate_50_fruit_ms": cost_ms()}
+    detector = Detector(args.model) if args.model else None
+    trackers = {"ours": ours, "botsort": botsort} if args.botsort else {"ours": ours}
+    totals = {(name, fps): Counter[str]() for name in trackers for fps in RATES_FPS}
+    for example in read_split(args.data, "frames"):
+        photo = read_image(example.path)
+        labels = example.boxes.astype(np.float64) * (photo.shape[1::-1] * 2)
+        films = {fps: list(film(photo, labels, detector, args.frames, fps)) for fps in RATES_FPS}
+        for (name, fps), total in totals.items():
+            follow, pairs = trackers[name](fps), []
+            for number, (image, boxes, scores, fruit) in enumerate(films[fps]):
+                ids = follow(image, boxes, scores, number / fps)
+                pairs += [(identity, ids[index]) for index, identity in fruit.items()]
+            total += tally(pairs)
+    for (name, fps), total in totals.items():
+        idf1 = 2 * total["right"] / max(total["detected"] + total["identified"], 1)
+        figures[f"{name}_at_{fps}_fps"] = {"idf1": round(idf1, 3), "switches": total["switches"], **total}
+    print(json.dumps(figures, indent=2))
+
+
+if __name__ == "__main__":
+    main()
