@@ -2,7 +2,7 @@
 """Spoils labelled pictures by degrees, to show where a model stops working and where frames are called blind.
 
 "Kept" is the fruit found, as a share of the fruit found in the unspoilt pictures. The last column is the same
-for only those pictures that pass as fit: it is how far an empty list can be believed.
+for only those pictures that are not called blind.
 """
 
 import argparse
@@ -54,9 +54,12 @@ def main() -> None:
                 spoilt = (
                     np.clip(spoil(image.astype(np.float32), degree) + noise, 0, 255).round().astype(np.uint8)
                 )
-                found = len(match(detector.detect(spoilt).boxes, example.boxes * (image.shape[1::-1] * 2)))
+                boxes = detector.detect(spoilt).boxes
+                found = len(match(boxes, example.boxes * (image.shape[1::-1] * 2)))
                 fitness = measure(spoilt)
-                rows.append((found, judge(fitness, limits) is None, *fitness.values()))
+                rows.append(
+                    (found, judge(fitness, limits, found_fruit=len(boxes) > 0) is None, *fitness.values())
+                )
             table = np.array(rows, np.float64)
             hits, fit = table[:, 0], table[:, 1] > 0
             unspoilt = hits if unspoilt is None else unspoilt

@@ -1,6 +1,7 @@
 #!/usr/bin/env python3
 """Pans a window across labelled photographs, and scores the identities of the fruit detected. Prints JSON.
 
+Each visit of a fruit to the window is scored alone: one that comes back may have its old id or a new one.
 With no --model the detections are the labels, jittered, with one in ten missed and some invented.
 --botsort also scores Ultralytics' BoT-SORT on the same detections; install that in a scratch environment.
 """
@@ -31,6 +32,7 @@ from walnut_training.data.labels import read_split
 
 Array = NDArray[np.float64]
 Picture = NDArray[np.uint8]
+Visit = tuple[int, int]  # a label, and a number that changes when it leaves the window
 # From a frame, its boxes, their scores and the time, to an id for each box, or 0 for none.
 Follow = Callable[[Picture, Array, Array, float], list[int]]
 
@@ -58,17 +60,17 @@ def simulate(truth: Array, diameter_px: float, rng: np.random.Generator) -> tupl
     return boxes, np.full(len(boxes), 0.9)
 
 
-def ours(_: int) -> Follow:
+def ours() -> Follow:
     tracker = Tracker()
     return lambda image, boxes, _scores, time_s: list(tracker.update(boxes, image, time_s).ids.tolist())
 
 
-def botsort(fps: int) -> Follow:
+def botsort() -> Follow:
     os.environ["YOLO_OFFLINE"] = "true"
     library = import_module("ultralytics.utils")
     settings = library.YAML.load(library.ROOT / "cfg/trackers/botsort.yaml")
-    # Every detection counts as a sure one, and a lost track lasts a second, as for ours.
-    settings |= {"track_high_thresh": 0, "track_low_thresh": 0, "new_track_thresh": 0, "track_buffer": fps}
+    # Every detection counts as a sure one, as it does for ours. The rest is its own defaults.
+    settings |= {"track_high_thresh": 0, "track_low_thresh": 0, "new_track_thresh": 0}
     tracker = import_module("ultralytics.trackers").BOTSORT(SimpleNamespace(**settings))
     results = import_module("ultralytics.engine.results")
 
@@ -82,48 +84,44 @@ def botsort(fps: int) -> Follow:
     return follow
 
 
-def tally(pairs: list[tuple[int, int]]) -> Counter[str]:
-    """From (fruit, id) in order of time. Ids go to fruit greedily, so IDF1 is never overstated."""
+def tally(pairs: list[tuple[Visit, int]]) -> Counter[str]:
+    """From (visit, id) in order of time. Ids go to fruit greedily, so IDF1 is never overstated."""
     counts = Counter(detected=len(pairs))
     pairs = [pair for pair in pairs if pair[1]]
     counts["identified"] = len(pairs)
-    last: dict[int, int] = {}
-    for fruit, track_id in pairs:
-        counts["switches"] += last.get(fruit, track_id) != track_id
-        last[fruit] = track_id
-    owners: dict[int, int] = {}
-    for (fruit, track_id), frames in Counter(pairs).most_common():
-        if fruit not in owners and track_id not in owners.values():
-            owners[fruit] = track_id
+    last: dict[Visit, int] = {}
+    for visit, track_id in pairs:
+        counts["switches"] += last.get(visit, track_id) != track_id
+        last[visit] = track_id
+    label_of: dict[int, int] = {}
+    unclaimed = set(last)
+    for (visit, track_id), frames in Counter(pairs).most_common():
+        if visit in unclaimed and label_of.setdefault(track_id, visit[0]) == visit[0]:
+            unclaimed.remove(visit)
             counts["right"] += frames
     return counts
 
 
 def film(
-    photo: Picture, labels: Array, detector: Detector | None, frames: int, fps: int
-) -> Iterator[tuple[Picture, Array, Array, dict[int, int]]]:
-    """Each frame, its boxes and scores, and which fruit a box is. One out of view for a second is new."""
+    photo: Picture, labels: Array, detector: Detector | None, frames: int
+) -> Iterator[tuple[Picture, Array, Array, dict[int, Visit]]]:
+    """Each frame, its boxes and scores, and which fruit a box is."""
     rng = np.random.default_rng(0)
     diameter_px = float(np.median((labels[:, 2:] - labels[:, :2]).max(axis=1)))
-    identities, absences = np.arange(len(labels)), np.zeros(len(labels))
+    absences = np.zeros(len(labels), int)
     for corner in pan(photo.shape[1::-1] - WINDOW_PX, diameter_px, frames, rng):
         (left, top), (right, bottom) = corner.astype(int), corner.astype(int) + WINDOW_PX
         image = np.ascontiguousarray(photo[top:bottom, left:right])
         clipped = np.clip(labels - np.tile(corner, 2), 0, np.tile(WINDOW_PX, 2))
         shown = (clipped[:, 2:] - clipped[:, :2]).min(axis=1) > 4
-        absences = np.where(shown, 0, absences + 1)
-        identities[absences == fps] += len(labels)
+        absences += ~shown
+        visits = [(label, int(absences[label])) for label in np.flatnonzero(shown).tolist()]
         if detector:
             found = detector.detect(image)
             boxes, scores = found.boxes.astype(np.float64), found.scores.astype(np.float64)
         else:
             boxes, scores = simulate(clipped[shown], diameter_px, rng)
-        yield (
-            image,
-            boxes,
-            scores,
-            {i: int(identities[shown][j]) for i, j in match(boxes, clipped[shown]).items()},
-        )
+        yield image, boxes, scores, {box: visits[row] for box, row in match(boxes, clipped[shown]).items()}
 
 
 def cost_ms(fruit: int = 50) -> float:
@@ -155,10 +153,10 @@ def main() -> None:
     for example in read_split(args.data, "frames"):
         photo = read_image(example.path)
         labels = example.boxes.astype(np.float64) * (photo.shape[1::-1] * 2)
-        films = {fps: list(film(photo, labels, detector, args.frames, fps)) for fps in RATES_FPS}
+        frames = list(film(photo, labels, detector, args.frames))
         for (name, fps), total in totals.items():
-            follow, pairs = trackers[name](fps), []
-            for number, (image, boxes, scores, fruit) in enumerate(films[fps]):
+            follow, pairs = trackers[name](), []
+            for number, (image, boxes, scores, fruit) in enumerate(frames):
                 ids = follow(image, boxes, scores, number / fps)
                 pairs += [(identity, ids[index]) for index, identity in fruit.items()]
             total += tally(pairs)

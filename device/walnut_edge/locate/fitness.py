@@ -17,6 +17,7 @@ Flaw = Literal["too-dark", "overexposed", "featureless", "blurred", "frozen"]
 LONG_SIDE_PX = 320
 MIN_SIDE_PX = 16
 BLOWN_LEVEL = 250
+LENIENCE = 0.6
 DIRECTIONS = ((1, 0), (0, 1), (1, 1), (1, -1))
 # With no detail, change grows as the step squared. A sharp picture has most of it in the first steps.
 SMOOTH = (2**2 - 1) / (4**2 - 1)
@@ -62,14 +63,16 @@ def measure(image: NDArray[np.uint8]) -> Fitness:
     )
 
 
-def judge(fitness: Fitness, limits: FitnessLimits) -> Blindness | None:
-    if (level := fitness["brightness"]) < limits.min_brightness:
+def judge(fitness: Fitness, limits: FitnessLimits, *, found_fruit: bool = False) -> Blindness | None:
+    """Fruit that was found in a poor picture is still there, so only an empty list gets the full limits."""
+    share = LENIENCE if found_fruit else 1
+    if (level := fitness["brightness"]) < share * limits.min_brightness:
         return Blindness("too-dark", f"the picture is too dark, or the lens is covered (brightness {level})")
-    if (share := fitness["blown_share"]) > limits.max_blown_share:
-        return Blindness("overexposed", f"{share:.0%} of the picture is blown out")
-    if (level := fitness["contrast"]) < limits.min_contrast:
+    if 1 - (level := fitness["blown_share"]) < share * (1 - limits.max_blown_share):
+        return Blindness("overexposed", f"{level:.0%} of the picture is blown out")
+    if (level := fitness["contrast"]) < share * limits.min_contrast:
         return Blindness("featureless", f"the picture is blank; the lens may be covered (contrast {level})")
-    if (level := fitness["sharpness"]) < limits.min_sharpness:
+    if (level := fitness["sharpness"]) < share * limits.min_sharpness:
         return Blindness("blurred", f"the picture is out of focus or smeared (sharpness {level})")
     return None
 

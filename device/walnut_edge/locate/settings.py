@@ -55,17 +55,17 @@ class LocateSettings(Table):
     calibration: Path | None = None
     fruit_diameter_mm: float = Field(default=45, gt=0)
     fruit_diameter_sd_mm: float = Field(default=5, ge=0)
-    track_expiry_s: float = Field(default=1, gt=0, le=60)
+    track_expiry_s: float = Field(default=2, gt=0, le=60)
     mount: Mount | None = None
     reach: Reach | None = None
 
 
 class FitnessLimits(Table):
-    """Beyond these a frame is blind. `scripts/measure_fitness.py` shows where a model stops working."""
+    """About where a model loses half its fruit, which `scripts/measure_fitness.py` shows."""
 
-    min_brightness: float = Field(default=12, ge=0, le=255)
-    max_blown_share: float = Field(default=0.7, ge=0, le=1)
-    min_contrast: float = Field(default=2.0, ge=0)
-    min_sharpness: float = Field(default=0.05, ge=0, le=1)
+    min_brightness: float = Field(default=40, ge=0, le=255)
+    max_blown_share: float = Field(default=0.5, ge=0, le=1)
+    min_contrast: float = Field(default=10, ge=0)
+    min_sharpness: float = Field(default=0.07, ge=0, le=1)
     # None leaves it to the source.
     frozen_after_s: float | None = Field(default=None, gt=0)

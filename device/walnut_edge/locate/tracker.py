@@ -36,7 +36,7 @@ class Tracked:
 
 
 class Tracker:
-    def __init__(self, expire_s: float = 1.0) -> None:
+    def __init__(self, expire_s: float = 2.0) -> None:
         self._expire_s = expire_s
         self._tracks = np.empty(0, TRACK)  # the most recently seen first
         self._next_id = 1

@@ -4,7 +4,7 @@ import time
 from datetime import UTC, datetime, timedelta
 
 from walnut_edge.capture.frame import Frame, Source
-from walnut_edge.detect.detector import Detector
+from walnut_edge.detect.detector import Detections, Detector
 from walnut_edge.locate.calibration import Calibration, CalibrationError
 from walnut_edge.locate.fitness import FreezeWatch, judge, measure
 from walnut_edge.locate.geometry import locate
@@ -31,15 +31,19 @@ class Analysis:
         captured_at = datetime.now(UTC) - timedelta(seconds=time.monotonic() - frame.captured_s)
         look = Look(self._seq, frame, captured_at, measure(frame.image))
         frozen = self._freeze.judge(frame.image, frame.captured_s) if self._freeze else None
-        if blind := judge(look.fitness, self._config.fitness) or frozen:
+        limits = self._config.fitness
+        # A frame that is blind even with fruit in it is not worth the detector's time.
+        if not (blind := judge(look.fitness, limits, found_fruit=True) or frozen):
+            found = self.detector.detect(frame.image, threshold=self._config.threshold)
+            blind = judge(look.fitness, limits, found_fruit=len(found) > 0)
+        if blind:
             return Snapshot(look, Fault(Code(blind.flaw), blind.detail))
         try:
-            return Snapshot(look, self._find(frame))
+            return Snapshot(look, self._follow(frame, found))
         except CalibrationError as error:
             return Snapshot(look, Fault(Code.WRONG_CALIBRATION, str(error)))
 
-    def _find(self, frame: Frame) -> Findings:
-        found = self.detector.detect(frame.image, threshold=self._config.threshold)
+    def _follow(self, frame: Frame, found: Detections) -> Findings:
         tracked = self._tracker.update(found.boxes, frame.image, frame.captured_s)
         if not self.calibration:
             return Findings(found, tracked, None)

@@ -77,6 +77,14 @@ def test_an_empty_list_needs_a_good_recent_frame(serve, scene):
         assert api.get("/health/live").status_code == 200
 
 
+def test_a_poor_frame_may_show_fruit_but_cannot_show_that_there_is_none(serve, scene):
+    api = serve(fitness={"min_brightness": 100})
+    api.show(scene((100, 100)))
+    assert len(api.result()["detections"]) == 1
+    api.show(scene())
+    assert code_of(api.get("/v1/detections")) == (503, "too-dark")
+
+
 def test_a_caller_may_ask_for_a_younger_frame(serve, scene):
     api = serve()
     api.show(scene(), age_s=1)

@@ -33,7 +33,7 @@ def test_a_body_and_a_form_give_the_same_result_with_no_camera(serve, png):
 
 def test_an_empty_result_says_if_the_picture_was_unfit(serve, scene):
     api = serve()
-    for picture, blind in [(scene(), None), (scene() * 0, "too-dark"), (scene()[:1, :1], "featureless")]:
+    for picture, blind in [(scene(), None), (scene() * 0, "too-dark"), (scene()[:1, :1] | 64, "featureless")]:
         assert (
             api.post("/v1/detect", content=cv2.imencode(".png", picture)[1].tobytes()).json()["blind"]
             == blind
