@@ -15,7 +15,7 @@ function operation(method, path, { description, parameters = [], requestBody, re
   const readable = method === "get" && !path.endsWith("stream");
   const replies = Object.entries(responses).map(([status, { content }]) => {
     const [[mediaType, { schema }]] = Object.entries(content);
-    return [status, mediaType, typeOf(schema)];
+    return [status, "", schema?.$ref ? typeOf(schema) : mediaType];
   });
   return element(
     "section",
@@ -23,7 +23,7 @@ function operation(method, path, { description, parameters = [], requestBody, re
     element("p", description),
     table([
       ...parameters.map(({ name, schema }) => [name, typeOf(schema), schema.description ?? ""]),
-      ...Object.keys(requestBody?.content ?? {}).map((mediaType) => ["body", mediaType, ""]),
+      ...Object.keys(requestBody?.content ?? {}).map((mediaType) => ["body", "", mediaType]),
       ...replies,
     ]),
   );

@@ -32,11 +32,12 @@ function draw() {
   const [left, top] = [(canvas.width - width * scale) / 2, (canvas.height - height * scale) / 2];
   pen.drawImage(shown.picture, left, top, width * scale, height * scale);
 
-  const line = (canvas.clientWidth < 500 ? 10 : 13) * devicePixelRatio;
+  const line = (canvas.clientWidth < 500 ? 9 : 13) * devicePixelRatio;
   pen.font = `600 ${line}px system-ui, sans-serif`;
   pen.textBaseline = "bottom";
   pen.lineJoin = "round";
-  const placed = (shown.detections ?? []).map((nut) => [nut, left + nut.box.x1 * scale, top + nut.box.y1 * scale]);
+  const nuts = pressed("zoom") ? [] : (shown.detections ?? []);
+  const placed = nuts.map((nut) => [nut, nut.box.x1 * scale, nut.box.y1 * scale]);
   pen.lineWidth = line / 6;
   for (const [{ box, doubtful }, x, y] of placed) {
     pen.strokeStyle = doubtful ? "#ffc94d" : "#ff5cf0";
@@ -44,10 +45,11 @@ function draw() {
   }
   Object.assign(pen, { strokeStyle: "#000", fillStyle: "#fff", lineWidth: line / 4 });
   for (const [nut, x, y] of placed) {
-    const labels = [[`#${nut.track_id}`, y], [figure(nut.range_m, 2, " m"), top + nut.box.y2 * scale + line * 1.2]];
+    const labels = [[`#${nut.track_id}`, y], [figure(nut.range_m, 2, " m"), nut.box.y2 * scale + line * 1.2]];
     for (const [text, baseline] of labels.slice(0, nut.range_m == null ? 1 : 2)) {
-      pen.strokeText(text, x, Math.max(baseline, line));
-      pen.fillText(text, x, Math.max(baseline, line));
+      const at = [Math.min(x, canvas.width - pen.measureText(text).width), Math.min(Math.max(baseline, line), canvas.height)];
+      pen.strokeText(text, ...at);
+      pen.fillText(text, ...at);
     }
   }
 }
