@@ -1,4 +1,4 @@
-"""Installs the last commit as users do, outside the checkout and without torch, and asks its demo for walnuts."""
+"""Installs the last commit as users do, outside the checkout, and asks its demo for walnuts."""
 
 import json
 import re

@@ -21,7 +21,6 @@ _DISTRIBUTION: Final = "walnut-edge"
 _EXTRAS: Final = {
     "matplotlib": "bench",
     "pycocotools": "eval",
-    "yaml": "eval",
     **dict.fromkeys(("onnx", "safetensors", "torch", "torch_pruning", "tqdm"), "train"),
 }
 

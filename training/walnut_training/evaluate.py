@@ -21,6 +21,7 @@ LOWEST_SCORE = 0.005  # Boxes that score less are left out of the precision-reca
 SPARE_BOXES = (
     300  # COCO's limit of 100 boxes an image is raised to this many more than the fullest image has.
 )
+F1_SLACK = 1.0  # points
 
 
 @dataclass(frozen=True)
@@ -32,9 +33,10 @@ class Evaluation:
     scores: NDArray[np.float64]  # of every box
     hits: NDArray[np.bool_]  # whether each matched a fruit at IoU 0.5
 
-    def best_threshold(self) -> float:
-        """The threshold, in steps of 0.01, with the highest F1."""
-        return max((step / 100 for step in range(5, 96)), key=lambda t: self.accuracy("", t).f1)
+    def default_threshold(self) -> float:
+        """The lowest whose F1 is within `F1_SLACK` of the best, because scores fall on unfamiliar scenes."""
+        f1 = {step / 100: self.accuracy("", step / 100).f1 for step in range(5, 96)}
+        return min(threshold for threshold in f1 if f1[threshold] >= max(f1.values()) - F1_SLACK)
 
     def accuracy(self, data: str, threshold: float) -> Accuracy:
         hits = self.hits[self.scores >= threshold]

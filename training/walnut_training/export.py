@@ -59,7 +59,7 @@ def export(model: Model, data: Dataset, path: Path, precision: Literal["fp32", "
             raise WalnutError(
                 f"int8 takes mAP50 from {before.map50:.1%} to {result.map50:.1%}: export as fp32"
             )
-    threshold = result.best_threshold()
+    threshold = result.default_threshold()
     info = info.model_copy(
         update={"threshold": threshold, "accuracy": result.accuracy(f"{data.name}/val", threshold)}
     )
