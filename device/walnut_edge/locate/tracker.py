@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import cv2
 import numpy as np
 from numpy.typing import NDArray
 
@@ -20,6 +21,11 @@ EDGE_MARGIN = 0.04
 THIN, SHRUNK = 0.75, 0.85
 # Time constants of the remembered size: it follows a clear view, and outlasts a leaf.
 FOLLOW_S, HOLD_S = 0.1, 3.0
+# These three keep time and memory close to linear in the number of boxes.
+VOTERS = 128  # the surest boxes, and the latest tracks, tell how the camera moved
+NEIGHBOURS = 8  # a box is compared with this many tracks, the nearest in place and size
+MAX_LOST = 2048  # tracks that are remembered while out of sight
+KD_TREE: dict[str, float | str] = {"algorithm": 4}  # FLANN's single tree, whose search is exact
 
 TRACK = np.dtype([("id", "i8"), ("centre", "c16"), ("size_px", "f8"), ("seen_s", "f8"), ("sightings", "i8")])
 
@@ -75,7 +81,7 @@ class Tracker:
         self._next_id += len(unknown)
         seen["centre"], seen["size_px"], seen["seen_s"] = centres, remembered_px, time_s
         seen["sightings"] += 1
-        self._tracks = np.concatenate([seen, np.delete(old, rows)], dtype=TRACK)
+        self._tracks = np.concatenate([seen, np.delete(old, rows)[:MAX_LOST]], dtype=TRACK)
         return Tracked(seen["id"], seen["sightings"], np.minimum(sizes_px / remembered_px, 1), partial, cut)
 
     def _associate(
@@ -83,20 +89,41 @@ class Tracker:
     ) -> tuple[Motion, Indices, Indices]:
         """The camera's motion, and which rows of `old` are which boxes."""
         diameter_px = float(sizes_px.sum()) / len(sizes_px)
-        unlike = np.abs(np.log(sizes_px) - np.log(old["size_px"])[:, None]) / SIZE_GATE
         lost = (self._time_s - old["seen_s"]) / self._expire_s
         # A track that was seen once, or long ago, may be a false one or have drifted.
         trust = (1.01 - lost) * np.where(old["sightings"] > 1, 1, 0.5)
-        motion = vote(old["centre"], centres, (1 - unlike) * trust[:, None], diameter_px, expected, sure)
+        voters = old[:VOTERS]
+        weights = (1 - _unlike(sizes_px[:VOTERS], voters["size_px"][:, None])) * trust[:VOTERS, None]
+        motion = vote(voters["centre"], centres[:VOTERS], weights, diameter_px, expected, sure)
 
-        distance = np.abs(centres - motion(old["centre"])[:, None])
-        distance /= GATE * np.maximum(sizes_px, old["size_px"][:, None])
-        rows, columns = np.nonzero((distance < 1) & (unlike < 1))
-        cost = distance[rows, columns] + unlike[rows, columns] / 2 - FADE * trust[rows]
-        rows, columns = _cheapest_pairs(rows, columns, cost)
+        moved = motion(old["centre"])
+        rows, columns = _neighbours(moved, old["size_px"], centres, sizes_px)
+        old_px, new_px = old["size_px"][rows], sizes_px[columns]
+        distance = np.abs(centres[columns] - moved[rows]) / (GATE * np.maximum(new_px, old_px))
+        unlike = _unlike(new_px, old_px)
+        cost, gated = distance + unlike / 2 - FADE * trust[rows], (distance < 1) & (unlike < 1)
+        rows, columns = _cheapest_pairs(rows[gated], columns[gated], cost[gated])
         if len(rows):
             motion = fit(old["centre"][rows], centres[columns], diameter_px)
         return motion, rows, columns
+
+
+def _unlike(sizes_px: Floats, others_px: Floats) -> Floats:
+    """Below 1 where two sizes may be one fruit's."""
+    return np.asarray(np.abs(np.log(sizes_px / others_px)) / SIZE_GATE)
+
+
+def _neighbours(
+    tracks: Points, tracks_px: Floats, boxes: Points, boxes_px: Floats
+) -> tuple[Indices, Indices]:
+    """Pairs of a track and a box that are worth comparing."""
+    known, sought = (
+        np.stack([centres.real, centres.imag, sizes_px], axis=1).astype(np.float32)
+        for centres, sizes_px in ((tracks, tracks_px), (boxes, boxes_px))
+    )
+    count = min(NEIGHBOURS, len(known))
+    nearest, _ = cv2.flann.Index(known, KD_TREE).knnSearch(sought, count, params={})
+    return nearest.ravel().astype(np.int64), np.arange(len(sought)).repeat(count)
 
 
 def _shapes(

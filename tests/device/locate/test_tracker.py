@@ -1,3 +1,5 @@
+import tracemalloc
+
 import cv2
 import numpy as np
 import pytest
@@ -68,6 +70,26 @@ def test_two_nuts_outvote_a_background_that_does_not_move():
     tracker, nuts = Tracker(), np.array([100 + 100j, 300 + 250j])
     for frame, x in enumerate([0, 0, 55, 110]):
         assert tracker.update(boxes_at(nuts + x), gripper, frame / 10).ids.tolist() == [1, 2]
+
+
+def test_a_dense_field_keeps_its_ids():
+    rng, tracker = np.random.default_rng(0), Tracker()
+    grid = 60 + 60j + 18 * (np.arange(48) + 1j * np.arange(48)[:, None]).ravel()
+    nuts = rng.permutation(grid + rng.uniform(-4, 4, (len(grid), 2)) @ [1, 1j])
+    for frame in range(4):
+        ids = tracker.update(boxes_at(nuts + 9 * frame, 12), BLANK, frame / 30).ids
+        assert ids.tolist() == list(range(1, len(nuts) + 1))
+
+
+def test_gravel_gives_every_box_an_id_in_bounded_memory():
+    rng, tracker = np.random.default_rng(0), Tracker()
+    tracemalloc.start()
+    for frame in range(20):
+        boxes = boxes_at(rng.uniform(0, 1000, (3000, 2)) @ [1, 1j], rng.uniform(2, 8, (3000, 1)))
+        assert len(set(tracker.update(boxes, BLANK, frame / 30).ids.tolist())) == len(boxes)
+    _, peak_bytes = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak_bytes < 4e6  # One table of every pair of boxes is 72e6.
 
 
 BOX = st.tuples(*[st.floats(0, 900)] * 2, *[st.floats(0, 100)] * 2).map(
