@@ -14,6 +14,7 @@ from walnut_edge.capture.usb import UsbCamera
 from walnut_edge.capture.video import VideoFile
 from walnut_edge.images import SUFFIXES
 
+USB_PREFIXES = ("/dev/video", "/dev/v4l/")
 STREAM_SCHEMES = ("rtsp", "rtsps", "http", "https")
 
 
@@ -23,7 +24,7 @@ def choose_source(text: str, settings: CaptureSettings) -> Source:
         return PiCamera(settings)
     if text == "demo":
         return Demo(settings)
-    if text.startswith(("/dev/video", "/dev/v4l/")):
+    if text.startswith(USB_PREFIXES):
         return UsbCamera(text, settings)
     scheme, separator, rest = text.partition("://")
     if separator and scheme.lower() in STREAM_SCHEMES:

@@ -18,6 +18,10 @@ class SourceError(WalnutError):
     """The source gives no frames now. Opening it again may help."""
 
 
+class Stalled(SourceError):
+    """The camera is there, but sends nothing. If reopening does not cure it, a new process may."""
+
+
 @dataclass(frozen=True)
 class Sensor:
     """What a Pi camera reports with a frame."""

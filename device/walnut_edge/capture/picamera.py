@@ -1,14 +1,18 @@
 """A Raspberry Pi camera, through picamera2."""
 
+import os
 from collections.abc import Generator
+from contextlib import suppress
 from typing import Any
 
-from walnut_edge.capture.frame import Frame, Sensor, Source, SourceError
+from walnut_edge.capture.devices import pi_camera_nodes
+from walnut_edge.capture.frame import Frame, Sensor, Source, SourceError, Stalled
 from walnut_edge.capture.settings import CaptureSettings
 
 # picamera2 names formats backwards: this one is B, G, R in memory, as OpenCV and the models expect.
 BGR_FORMAT = "RGB888"
 MANUAL_FOCUS = 0
+SHORT_EXPOSURE = 1  # of libcamera's AeExposureMode
 
 
 class PiCamera(Source):
@@ -43,25 +47,34 @@ class PiCamera(Source):
                 captured_s = metadata["SensorTimestamp"] / 1e9
                 yield Frame(image, captured_s, captured_s - sensor.exposure_us / 1e6, sensor)
         except TimeoutError:
-            raise SourceError(f"{self.name} sent no frame for {wait_s:.1f} s: check its cable") from None
+            raise Stalled(f"{self.name} sent no frame for {wait_s:.1f} s: check its cable") from None
         finally:
             # Closing would otherwise queue behind a capture that timed out, and block.
             camera.cancel_all_and_flush()
             camera.close()
 
     def _open(self) -> Any:
+        # Without these libcamera finds no camera, and picamera2 takes the board for an older Pi for good.
+        for node in pi_camera_nodes():
+            if not os.access(node, os.R_OK | os.W_OK):
+                raise SourceError(
+                    f"{self.name} needs a user in the group 'video': {node} is closed to this one"
+                )
+        camera_class, index = import_picamera2().Picamera2, self._settings.camera_index
+        if index >= len(camera_class.global_camera_info()):
+            raise SourceError(f"{self.name} was not found: check its cable, then reboot")
+        # In two steps, because a failed __init__ leaks a pipe, and may keep the camera.
+        camera = camera_class.__new__(camera_class)
         try:
-            import picamera2
-        except Exception as error:  # A numpy ABI clash is a ValueError.
-            raise SourceError(f"cannot import picamera2: {type(error).__name__}: {error}") from error
-        try:
-            return picamera2.Picamera2(self._settings.camera_index)
-        except IndexError:
-            raise SourceError(f"{self.name} was not found: check its cable, then reboot") from None
-        except PermissionError as error:
-            raise SourceError(f"{self.name} needs a user in the group 'video': {error}") from error
-        except RuntimeError as error:
-            raise SourceError(f"{self.name} did not open; another process may hold it: {error}") from error
+            camera.__init__(index)
+        except Exception as error:
+            with suppress(Exception):  # It is half made.
+                camera.close() if camera.is_open else os.close(camera.notifyme_w)
+            cause = error.__cause__ or error
+            if isinstance(cause, PermissionError):
+                raise SourceError(f"{self.name} needs a user in the group 'video': {cause}") from error
+            raise SourceError(f"{self.name} did not open; another process may hold it: {cause}") from error
+        return camera
 
     def _configure(self, camera: Any) -> tuple[int, int]:
         """Returns the size of the sensor mode."""
@@ -69,19 +82,11 @@ class PiCamera(Source):
         mode = full_view_mode(camera.sensor_modes, settings.width_px, settings.camera_fps)
         _, _, view_width, view_height = mode["crop_limits"]
         size_px = settings.size_px(view_height / view_width)
-        frame_us = round(1e6 / settings.camera_fps)
-        controls: dict[str, object] = {"FrameDurationLimits": (frame_us, frame_us)}
-        if settings.exposure_us:
-            controls["ExposureTime"] = settings.exposure_us
-        if settings.focus_m:
-            if "LensPosition" not in camera.camera_controls:
-                raise SourceError(f"{self.name} has a fixed lens: remove capture.focus_m")
-            controls |= {"AfMode": MANUAL_FOCUS, "LensPosition": 1 / settings.focus_m}
         camera.configure(
             camera.create_video_configuration(
                 main={"size": size_px, "format": BGR_FORMAT},
                 sensor={"output_size": mode["size"], "bit_depth": mode["bit_depth"]},
-                controls=controls,
+                controls=self._controls(camera.camera_controls),
                 queue=False,
             )
         )
@@ -90,6 +95,33 @@ class PiCamera(Source):
             raise SourceError(f"{self.name} gives {granted} pixels, not {BGR_FORMAT}")
         width_px, height_px = camera.camera_config["sensor"]["output_size"]
         return width_px, height_px
+
+    def _controls(self, offered: dict[str, Any]) -> dict[str, object]:
+        """`offered` is each control's least, greatest and default value. Setting any other is an error."""
+        settings = self._settings
+        frame_us = round(1e6 / settings.camera_fps)
+        controls: dict[str, object] = {"FrameDurationLimits": (frame_us, frame_us)}
+        if settings.exposure_us:
+            controls["ExposureTime"] = settings.exposure_us
+        elif "AeExposureMode" in offered:
+            controls["AeExposureMode"] = SHORT_EXPOSURE
+        if settings.focus_m:
+            if "LensPosition" not in offered:
+                raise SourceError(f"{self.name} has a fixed lens: remove capture.focus_m")
+            if settings.focus_m < (nearest_m := 1 / offered["LensPosition"][1]):
+                raise SourceError(
+                    f"{self.name} focuses no nearer than {nearest_m:.2f} m: raise capture.focus_m"
+                )
+            controls |= {"AfMode": MANUAL_FOCUS, "LensPosition": 1 / settings.focus_m}
+        return controls
+
+
+def import_picamera2() -> Any:
+    try:
+        import picamera2
+    except Exception as error:  # A numpy ABI clash is a ValueError.
+        raise SourceError(f"cannot import picamera2: {type(error).__name__}: {error}") from error
+    return picamera2
 
 
 def full_view_mode(modes: list[dict[str, Any]], width_px: int, fps: float) -> dict[str, Any]:

@@ -14,7 +14,7 @@ class CaptureSettings(Table):
     fps: float | None = Field(default=None, ge=0.1, le=1000)
     loop: bool = False
     camera_index: int = Field(default=0, ge=0)
-    # None leaves exposure automatic, which reaches 30 ms in shade and smears a moving view.
+    # None is automatic, in the tuning's short mode, which raises gain sooner to smear less.
     exposure_us: int | None = Field(default=None, gt=0)
     # None leaves the lens where its tuning puts it. Autofocus would change the focal length.
     focus_m: float | None = Field(default=None, gt=0)

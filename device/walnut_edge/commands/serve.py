@@ -6,7 +6,10 @@ Options override the config file. To listen beyond loopback, set WALNUT_TOKEN or
 import argparse
 import logging
 import os
+from contextlib import closing
 from pathlib import Path
+
+from walnut_edge.errors import WalnutError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -15,13 +18,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--host", help="the address to listen on (default: 127.0.0.1)")
     parser.add_argument("--port", type=int, help="the port to listen on (default: 8000)")
     parser.add_argument("--config", type=Path, metavar="FILE", help="a TOML file of settings")
+    parser.add_argument("--fault-log", type=Path, metavar="FILE", help="keep the last faults across restarts")
 
 
 def run(args: argparse.Namespace) -> int:
     from walnut_edge.service.config import load_config
     from walnut_edge.service.daemon import serve
+    from walnut_edge.service.fault_log import FaultLog
 
     options = {key: getattr(args, key) for key in ("source", "model", "host", "port")}
-    config = load_config(args.config, token=os.environ.get("WALNUT_TOKEN") or None, **options)
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
-    return serve(config)
+    with closing(FaultLog(args.fault_log)) as faults:
+        try:
+            config = load_config(args.config, token=os.environ.get("WALNUT_TOKEN") or None, **options)
+            return serve(config, faults)
+        except WalnutError as error:
+            faults.note_failed_start(str(error))
+            raise

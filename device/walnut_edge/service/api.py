@@ -187,7 +187,7 @@ def _add_health(app: FastAPI, pipeline: Pipeline, config: Config) -> None:
             "threshold": config.threshold or model.threshold,
             "rates": pipeline.record.rates(),
             "temperature_c": temperature_c(),
-            "faults": pipeline.record.episodes(),
+            "faults": pipeline.record.faults.episodes(),
         }
         return Response(encode(reply), media_type=JSON)
 

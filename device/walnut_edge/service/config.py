@@ -48,6 +48,10 @@ class Config(Table):
         return token
 
 
+def url(host: str, port: int) -> str:
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
 def load_config(path: Path | None, **overrides: object) -> Config:
     """The file, under the overrides that are not None. Its calibration is found relative to it."""
     config = read_toml(path, Config) if path else Config()

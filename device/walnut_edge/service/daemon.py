@@ -18,35 +18,38 @@ from walnut_edge.detect.detector import Detector
 from walnut_edge.errors import WalnutError
 from walnut_edge.service.access import is_loopback
 from walnut_edge.service.api import create_app
-from walnut_edge.service.config import Config
+from walnut_edge.service.config import Config, url
+from walnut_edge.service.fault_log import FaultLog
+from walnut_edge.service.notify import notify
 from walnut_edge.service.pipeline import Pipeline
+from walnut_edge.service.problems import Code, Fault
 
 log = logging.getLogger(__name__)
 
 # Longer than any source's own timeout, so only a call that will never return gets this far.
 WEDGED_S = 60.0
 STOP_S = 1.0
+TICKS_PER_S = 10  # of uvicorn's main loop
 
 
-def serve(config: Config) -> int:
+def serve(config: Config, faults: FaultLog) -> int:
     source = choose_source(config.source.get_secret_value(), config.capture)
     with listen(config) as listener:
         # OpenCV's pool spins after each call, and would compete with the network's threads.
         cv2.setNumThreads(1)
         # By default a request waits up to 5 ms for a busy thread to give up the interpreter.
         sys.setswitchinterval(0.001)
-        pipeline = Pipeline(source, Detector(config.model, config.threads), config)
+        pipeline = Pipeline(source, Detector(config.model, config.threads), config, faults)
         pipeline.start()
         server = Server(pipeline, config)
         # uvicorn raises the signal again once it has stopped, which must not end the process early.
         for stop_signal in (signal.SIGTERM, signal.SIGINT):
             signal.signal(stop_signal, server.handle_exit)
-        host, port = listener.getsockname()[:2]
-        address = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+        address = url(*listener.getsockname()[:2])
         log.info("serving %s%s on %s", source.name, "" if source.live else " (not live)", address)
         server.run([listener])
     if not pipeline.join(STOP_S):
-        _abandon(0)
+        _abandon(0, faults)
     return 0
 
 
@@ -79,22 +82,35 @@ class Server(uvicorn.Server):
                 access_log=False,
                 proxy_headers=False,
                 server_header=False,
-                callback_notify=self._supervise,
-                timeout_notify=0,  # so once a second
                 timeout_graceful_shutdown=int(STOP_S),
             )
         )
 
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        await super().startup(sockets)
+        notify("READY=1")  # With or without a camera: the API is how a technician learns of that.
+
+    async def on_tick(self, counter: int) -> bool:
+        # uvicorn's own `callback_notify` goes by the wall clock, and falls silent when that is set back.
+        if counter % TICKS_PER_S == 0:
+            self._supervise()
+        return await super().on_tick(counter)
+
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        notify("STOPPING=1")
         self._pipeline.stop()  # first, so that waiting polls and streams end
         await super().shutdown(sockets)
 
-    async def _supervise(self) -> None:
-        if stale := self._pipeline.snapshot.staleness(self._max_age_ms):
-            self._pipeline.record.note(stale)
+    def _supervise(self) -> None:
+        snapshot, record = self._pipeline.snapshot, self._pipeline.record
+        if stale := snapshot.staleness(self._max_age_ms):
+            record.note(stale)
         if stage := self._pipeline.wedged(WEDGED_S):
-            log.error("%s has been stuck for %g s: exiting, to be restarted", stage, WEDGED_S)
-            _abandon(1)
+            record.note(Fault(Code.WEDGED, f"{stage} was stuck for {WEDGED_S:g} s: exiting, to be restarted"))
+            _abandon(1, record.faults)
+        else:
+            fault = snapshot.fault(self._max_age_ms)
+            notify(f"WATCHDOG=1\nSTATUS={fault.code if fault else 'ready'}")
 
 
 class _Unbuffered(AutoHTTPProtocol):  # type: ignore[misc, valid-type]
@@ -109,7 +125,8 @@ class _Unbuffered(AutoHTTPProtocol):  # type: ignore[misc, valid-type]
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, 4096)
 
 
-def _abandon(status: int) -> NoReturn:
+def _abandon(status: int, faults: FaultLog) -> NoReturn:
     """Skips the exit hooks: picamera2's closes the camera, and would hang as the capture thread has."""
+    faults.close()
     logging.shutdown()
     os._exit(status)

@@ -13,11 +13,12 @@ import uuid
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 
-from walnut_edge.capture.frame import Frame, Source
+from walnut_edge.capture.frame import Frame, Source, Stalled
 from walnut_edge.detect.detector import Detector
 from walnut_edge.errors import WalnutError
 from walnut_edge.service.analysis import Analysis
 from walnut_edge.service.config import Config
+from walnut_edge.service.fault_log import FaultLog
 from walnut_edge.service.problems import Code, Fault
 from walnut_edge.service.record import Record
 from walnut_edge.service.snapshot import Snapshot
@@ -27,15 +28,16 @@ log = logging.getLogger(__name__)
 RETRY_S = 1.0
 # Readers get this long to collect a recording's last result.
 LAST_FRAME_S = 0.2
+REOPENING = "reopening the camera"
 STOPPED = Snapshot(None, Fault(Code.STOPPING, "the daemon is stopping"))
 
 
 class Pipeline:
-    def __init__(self, source: Source, detector: Detector, config: Config) -> None:
+    def __init__(self, source: Source, detector: Detector, config: Config, faults: FaultLog) -> None:
         self.source = source
         self.analysis = Analysis(source, detector, config)
         self.session_id = uuid.uuid4().hex
-        self.record = Record()
+        self.record = Record(faults)
         self.snapshot = Snapshot(None, Fault(Code.STARTING, f"{source.name} has given no frame yet"))
         self._loop = config.capture.loop
         self._slot: queue.Queue[Frame | Fault | None] = queue.Queue(maxsize=1)
@@ -43,6 +45,7 @@ class Pipeline:
         self._lock = threading.Lock()
         self._watchers: set[Callable[[], object]] = set()
         self._busy_since_s: dict[str, float] = {}
+        self._has_worked = False
         # Daemons, since a call into a camera's driver may never return.
         self._threads = [
             threading.Thread(target=self._capture, name="capture", daemon=True),
@@ -66,7 +69,7 @@ class Pipeline:
         return not any(thread.is_alive() for thread in self._threads)
 
     def wedged(self, limit_s: float) -> str | None:
-        """The stage that has been inside one call for longer than this. Retrying a camera is not wedged."""
+        """The stage that has made no progress for longer than this. Retrying an absent camera is progress."""
         now_s = time.monotonic()
         return next((stage for stage, s in self._busy_since_s.copy().items() if now_s - s > limit_s), None)
 
@@ -86,6 +89,9 @@ class Pipeline:
             try:
                 self._play()
             except Exception as error:
+                # Only once it has worked, so that a camera that a restart did not cure causes no more.
+                if isinstance(error, Stalled) and self._has_worked:
+                    self._busy_since_s.setdefault(REOPENING, time.monotonic())
                 self._offer(self._fault(Code.SOURCE_UNAVAILABLE, error))
                 self._stopping.wait(RETRY_S)
                 continue
@@ -100,6 +106,8 @@ class Pipeline:
             for frame in frames:
                 if self._stopping.is_set():
                     return
+                self._has_worked = True
+                self._busy_since_s.pop(REOPENING, None)
                 self._offer(frame)
                 if not self.source.drops_frames:
                     self._slot.join()

@@ -37,6 +37,8 @@ class Code(StrEnum):
     INTERNAL_ERROR = "internal-error", 500
     STARTING = "starting"
     STOPPING = "stopping"
+    CANNOT_START = "cannot-start"
+    WEDGED = "wedged"
     SOURCE_UNAVAILABLE = "source-unavailable"
     SOURCE_ENDED = "source-ended"
     DETECTOR_FAILED = "detector-failed"

@@ -1,34 +1,17 @@
 """What the pipeline has done so far: counts, recent timings and the last faults."""
 
 import bisect
-import logging
 import threading
 import time
 from collections import Counter, deque
-from dataclasses import dataclass, replace
-from datetime import UTC, datetime
+from dataclasses import dataclass
 
+from walnut_edge.service.fault_log import FaultLog
 from walnut_edge.service.problems import Code, Fault
 from walnut_edge.service.snapshot import Snapshot
 
-log = logging.getLogger(__name__)
-
 RECENT_S = 5.0
-FAULTS_KEPT = 20
-# A fault that returns within this is the same episode, so a flickering one does not flood the log.
-EPISODE_S = 10.0
 LATENCY_BOUNDS_S = (0.005, 0.01, 0.02, 0.035, 0.05, 0.1, 0.2, 0.5, 1.0)
-
-
-@dataclass(frozen=True)
-class Episode:
-    """A run of one kind of fault."""
-
-    code: Code
-    detail: str
-    first_at: datetime
-    last_at: datetime
-    count: int
 
 
 @dataclass(frozen=True)
@@ -45,15 +28,14 @@ class Rates:
 class Record:
     """Any thread may write or read."""
 
-    def __init__(self) -> None:
+    def __init__(self, faults: FaultLog) -> None:
+        self.faults = faults
         self.fault_counts = Counter[Code]()
         self.latency_counts = [0] * (len(LATENCY_BOUNDS_S) + 1)
         self.latency_sum_s = 0.0
         self._dropped_frames = 0
         self._lock = threading.Lock()
         self._recent: deque[tuple[float, float, float]] = deque(maxlen=256)  # done, latency and analysis
-        self._episodes: deque[Episode] = deque(maxlen=FAULTS_KEPT)
-        self._last_seen_s: dict[Code, float] = {}
 
     def drop(self) -> None:
         with self._lock:
@@ -71,24 +53,9 @@ class Record:
                 self.latency_sum_s += latency_s
 
     def note(self, fault: Fault) -> None:
-        now, now_s = datetime.now(UTC), time.monotonic()
         with self._lock:
             self.fault_counts[fault.code] += 1
-            last = next((episode for episode in self._episodes if episode.code is fault.code), None)
-            if last and now_s - self._last_seen_s[fault.code] < EPISODE_S:
-                self._episodes.remove(last)
-                episode = replace(last, detail=fault.detail, last_at=now, count=last.count + 1)
-            else:
-                episode = Episode(fault.code, fault.detail, now, now, 1)
-            self._episodes.appendleft(episode)
-            self._last_seen_s[fault.code] = now_s
-        if episode.count == 1:
-            log.warning("%s: %s", fault.code, fault.detail)
-
-    def episodes(self) -> list[Episode]:
-        """The latest first."""
-        with self._lock:
-            return list(self._episodes)
+        self.faults.note(fault)
 
     def rates(self) -> Rates:
         since_s = time.monotonic() - RECENT_S

@@ -13,8 +13,9 @@ from walnut_edge.detect.contract import ModelInfo
 from walnut_edge.locate.fitness import Fitness, Flaw
 from walnut_edge.locate.geometry import INTERVAL_PROBABILITY, Located
 from walnut_edge.locate.motion import Floats
+from walnut_edge.service.fault_log import Episode
 from walnut_edge.service.problems import ProblemDetails
-from walnut_edge.service.record import Episode, Rates
+from walnut_edge.service.record import Rates
 from walnut_edge.service.snapshot import Findings, Look
 
 

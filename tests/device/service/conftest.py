@@ -20,6 +20,7 @@ from walnut_edge.capture.frame import Frame, Source
 from walnut_edge.service import pipeline as pipeline_module
 from walnut_edge.service.config import Config
 from walnut_edge.service.daemon import Server, listen
+from walnut_edge.service.fault_log import FaultLog
 
 STANDINS = Path(__file__).with_name("standins")
 PATIENCE_S = 30
@@ -103,7 +104,7 @@ def serve(toy_model, monkeypatch):
         config = Config.model_validate({"port": 0, "max_age_ms": 60_000, **settings})
         source = choose_source(settings["source"], config.capture) if "source" in settings else HandFed()
         listener = stack.enter_context(listen(config))
-        pipeline = pipeline_module.Pipeline(source, Detector(toy_model, 1), config)
+        pipeline = pipeline_module.Pipeline(source, Detector(toy_model, 1), config, FaultLog())
         server = Server(pipeline, config)
         thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
         pipeline.start()

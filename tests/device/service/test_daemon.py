@@ -78,7 +78,7 @@ def test_a_signal_ends_an_open_stream_and_exits_cleanly(launch, stop):
 def test_a_call_that_never_returns_ends_the_process(serve, monkeypatch, until):
     exits = []
     monkeypatch.setattr(daemon, "WEDGED_S", 0)
-    monkeypatch.setattr(daemon, "_abandon", exits.append)
+    monkeypatch.setattr(daemon, "_abandon", lambda status, faults: exits.append(status))
     serve()
     assert until(lambda: exits)[0] == 1
 

@@ -1,10 +1,13 @@
+import os
 import signal
 import sys
 import time
+from pathlib import Path
 
 import cv2
 import pytest
 
+from walnut_edge.capture import devices
 from walnut_edge.capture.frame import SourceError
 from walnut_edge.capture.picamera import PiCamera
 from walnut_edge.capture.provenance import crop_of
@@ -88,10 +91,10 @@ def test_the_whole_sensor_is_used_and_its_crop_reported(
 
 
 def test_a_missing_camera_is_retried_until_it_appears(picamera2, serve):
-    picamera2.world.open_error = IndexError("list index out of range")
+    picamera2.world.present = False
     api = serve(source="camera")
     assert "not found" in api.problem("source-unavailable")["detail"]
-    picamera2.world.open_error = None
+    picamera2.world.present = True
     assert api.result()["source"] == "camera"
 
 
@@ -103,6 +106,33 @@ def test_a_camera_that_will_not_open_says_why(picamera2, error, words):
     picamera2.world.open_error = error
     with pytest.raises(SourceError, match=words):
         first_frame()
+
+
+def test_retrying_a_busy_camera_leaks_no_descriptors(picamera2):
+    picamera2.world.open_error = RuntimeError("busy")
+    before = len(list(Path("/proc/self/fd").iterdir()))
+    for _ in range(50):
+        with pytest.raises(SourceError):
+            first_frame()
+    assert len(list(Path("/proc/self/fd").iterdir())) <= before
+
+
+def test_a_closed_device_is_not_reported_as_no_camera(picamera2, tmp_path, monkeypatch):
+    (tmp_path / "media0").touch()
+    monkeypatch.setattr(devices, "DEV", tmp_path)
+    monkeypatch.setattr(os, "access", lambda *_: False)
+    picamera2.world.present = False
+    with pytest.raises(SourceError, match=r"'video'.*media0"):
+        first_frame()
+
+
+def test_exposure_is_short_by_default_and_focus_is_fixed_within_the_lenss_range(picamera2):
+    picamera2.world.controls["LensPosition"] = (0.0, 10.0, 1.0)
+    first_frame(focus_m=0.5)
+    controls = picamera2.world.config["controls"]
+    assert (controls["AeExposureMode"], controls["AfMode"], controls["LensPosition"]) == (1, 0, 2)
+    with pytest.raises(SourceError, match=r"no nearer than 0\.10 m"):
+        first_frame(focus_m=0.05)
 
 
 def test_an_import_error_is_reported_as_itself(tmp_path, monkeypatch):

@@ -28,28 +28,35 @@ EXPOSURE_US = 20_000
 
 world = SimpleNamespace(
     modes=IMX708,
+    present=True,
     open_error=None,
+    controls={"ExposureTime": (1, 66666, None), "AeExposureMode": (0, 3, 0)},
     cable_in=True,
     delay_s=0.0,
     red_square_at=lambda exposure_began_s: (100, 100),
-    wedge_file=os.environ.get("STANDIN_WEDGE_FILE"),  # once it exists, capture and close never return
+    wedge_file=os.environ.get("STANDIN_WEDGE_FILE"),  # while it exists, capture and close block
     calls=[],
     config=None,
 )
 
 
 def _wedge():
-    if world.wedge_file and os.path.exists(world.wedge_file):  # noqa: PTH110
-        threading.Event().wait()
+    while world.wedge_file and os.path.exists(world.wedge_file):  # noqa: PTH110
+        time.sleep(0.05)
 
 
 class Picamera2:
+    @staticmethod
+    def global_camera_info():
+        return [{"Num": 0}] if world.present else []
+
     def __init__(self, camera_num=0):
+        self.notifyme_w, self.is_open = os.open(os.devnull, os.O_WRONLY), False
         if world.open_error:
             raise world.open_error
         self.sensor_modes = world.modes
         self.camera_properties = {"Model": "stand-in"}
-        self.camera_controls = {"ExposureTime": (1, 66666, None)}
+        self.camera_controls = world.controls
         self._dead_job = False
         self._rng = np.random.default_rng(0)
         atexit.register(self.close)
@@ -93,4 +100,5 @@ class Picamera2:
     def close(self):
         _wedge()
         atexit.unregister(self.close)
+        os.close(self.notifyme_w)
         world.calls.append("blocked close" if self._dead_job else "close")
