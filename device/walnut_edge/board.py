@@ -31,16 +31,25 @@ def temperature_c(source: Path = Path("/sys/class/thermal/thermal_zone0/temp")) 
         return None
 
 
+def clock_synchronised() -> bool | None:
+    answer = _output("timedatectl", "show", "--property=NTPSynchronized", "--value")
+    return {"yes": True, "no": False}.get(answer)
+
+
 def throttling() -> Throttling | None:
     """Starts a process, so keep it off the frame path. Needs the `video` group."""
     try:
-        reply = subprocess.run(
-            ["vcgencmd", "get_throttled"], capture_output=True, text=True, check=True, timeout=1
-        )
-        bits = int(reply.stdout.removeprefix("throttled="), 16)
-    except (OSError, subprocess.SubprocessError, ValueError):
+        bits = int(_output("vcgencmd", "get_throttled").removeprefix("throttled="), 16)
+    except ValueError:
         return None
     now, since_boot = (
         tuple(c for bit, c in enumerate(_CAUSES, first) if bits >> bit & 1) for first in (0, 16)
     )
     return Throttling(now, since_boot)
+
+
+def _output(*command: str) -> str:
+    try:
+        return subprocess.run(command, capture_output=True, text=True, check=True, timeout=3).stdout.strip()
+    except (OSError, subprocess.SubprocessError):
+        return ""

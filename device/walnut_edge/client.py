@@ -58,6 +58,10 @@ class Client:
         result: UploadResult = self._ask("/v1/detect", image, timeout_s)
         return result
 
+    def status(self) -> Any:
+        """The JSON of `/v1/status`."""
+        return self._ask("/v1/status", None, 0)
+
     def _ask(self, path: str, body: bytes | None, timeout_s: float) -> Any:
         request = Request(self._url + path, body, self._headers)
         try:

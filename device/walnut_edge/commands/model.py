@@ -1,0 +1,64 @@
+"""Change the service's model.
+
+The model is tested first. A file is copied to models/ beside the config, and the service is restarted.
+If any step fails, the service goes on with the model that it had.
+"""
+
+import argparse
+import hashlib
+from pathlib import Path
+
+from walnut_edge.errors import WalnutError
+from walnut_edge.files import write_whole
+from walnut_edge.upkeep import installed
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="NAME|FILE", help="a shipped model, or an exported file")
+    parser.add_argument(
+        "--force", action="store_true", help="accept one that is slow, or misses rendered nuts"
+    )
+    parser.add_argument(
+        "--config", type=Path, default=installed.CONFIG, metavar="FILE", help="default: the service's"
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    from walnut_edge.detect.detector import Detector
+    from walnut_edge.detect.shipped import shipped_models
+    from walnut_edge.service.config import load_config
+    from walnut_edge.upkeep.change import change_config, check_writable
+    from walnut_edge.upkeep.known_answer import known_answer
+
+    check_writable(args.config)
+    config = load_config(args.config)
+    detector = Detector(args.model, config.threads)
+    answer = known_answer(detector)
+    print(f"{args.model} {answer}")
+    if not (answer.passed or args.force):
+        raise WalnutError("that fails the known-answer test: give --force if it never saw rendered nuts")
+    if answer.too_slow_for(config.max_age_ms) and not args.force:
+        raise WalnutError(
+            f"that is too slow for max_age_ms = {config.max_age_ms:g}: raise it, or give --force"
+        )
+    model = (
+        args.model if args.model in shipped_models() else _keep(detector.path, args.config.parent / "models")
+    )
+    change_config(args.config, model=model)
+    print(f"The model is now {model}; it was {config.model}.")
+    if config.threshold:
+        print(
+            f"The config's threshold, {config.threshold}, overrides this model's {detector.info.threshold}."
+        )
+    return 0
+
+
+def _keep(path: Path, folder: Path) -> str:
+    """Named by its content, so that it never replaces the model in use."""
+    data = path.read_bytes()
+    copy = folder.resolve() / f"{path.stem}-{hashlib.sha256(data).hexdigest()[:8]}.onnx"
+    if not folder.exists():
+        folder.mkdir()
+        folder.chmod(0o755)  # whatever the umask, since the service is another user
+    write_whole(copy, data)
+    return str(copy)

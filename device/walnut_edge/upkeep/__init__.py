@@ -1,0 +1,1 @@
+"""Looking after an installed device: checking it, and changing its settings safely."""

@@ -1,0 +1,148 @@
+import os
+import socket
+import sys
+import time
+import zipfile
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from walnut_edge import board
+from walnut_edge.capture import devices
+from walnut_edge.capture.frame import SourceError
+from walnut_edge.cli import main
+from walnut_edge.locate.calibration import Calibration
+from walnut_edge.upkeep import checks, healthcheck, installed, support
+from walnut_edge.upkeep.account import Account
+from walnut_edge.upkeep.device import Device
+
+TOKEN = "a-token-of-some-length"
+
+
+@pytest.fixture
+def doctor(tmp_path, capsys, monkeypatch):
+    """`doctor(toml, *options)` gives the exit status and the report. No real device is in reach."""
+    (tmp_path / "dev").mkdir()
+    monkeypatch.setattr(devices, "DEV", tmp_path / "dev")
+    monkeypatch.setattr(installed, "FAULT_LOG", tmp_path / "faults.json")
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).with_name("standins")))
+    monkeypatch.delenv("WALNUT_TOKEN", raising=False)
+
+    def run(toml, *options):
+        (tmp_path / "walnut.toml").write_text(toml if "port =" in toml else f"port = 0\n{toml}")
+        status = main(["doctor", "--config", str(tmp_path / "walnut.toml"), *map(str, options)])
+        return status, capsys.readouterr().out
+
+    return run
+
+
+def test_with_no_daemon_the_camera_is_opened(doctor):
+    status, text = doctor("", "--only", "port", "camera")
+    assert status == 0
+    assert "Pi camera 0 gives 640x360 px" in text
+
+
+def test_with_a_daemon_the_camera_is_left_to_it(doctor, serve, scene, monkeypatch, tmp_path):
+    monkeypatch.setattr(Device, "_first_frame", lambda _: pytest.fail("it opened the camera"))
+    api = serve(token=TOKEN)
+    (tmp_path / "lens.yaml").write_text(Calibration.pinhole(1280, 960, 900).to_yaml())
+    toml = f"port = {api.base_url.port}\ntoken = '{TOKEN}'\nlocate.calibration = 'lens.yaml'"
+
+    api.show(scene((100, 100)))
+    assert doctor(toml, "--only", "port", "camera")[0] == 0
+    assert "but frames are 640x360" in doctor(toml, "--only", "calibration")[1]
+    assert "another token" in doctor(toml.replace(TOKEN, TOKEN[::-1]), "--only", "port")[1]
+    for harm, words in ((scene() * 0, "fix: uncover the lens"), (SourceError("unplugged"), "unplugged")):
+        api.show(harm)
+        status, text = doctor(toml, "--only", "camera")
+        assert (status, words in text) == (1, True)
+
+
+def test_whoever_holds_the_camera_is_named(doctor, tmp_path, monkeypatch):
+    monkeypatch.setattr(Device, "_first_frame", lambda _: SourceError("another process may hold it"))
+    with (tmp_path / "dev/media0").open("w"):
+        status, text = doctor("", "--only", "camera")
+    assert (status, f"(pid {os.getpid()})" in text) == (1, True)
+
+
+@pytest.mark.parametrize("name", ["dma_heap/linux,cma", "video0", "media1", "v4l-subdev2"])
+def test_a_closed_node_is_named_with_its_group(doctor, tmp_path, name):
+    node = tmp_path / "dev" / name
+    node.parent.mkdir(exist_ok=True)
+    node.touch(mode=0)
+    account = Account("nobody" if os.geteuid() == 0 else None)
+    assert account.can_write(Path(os.devnull))
+    [finding] = checks.permissions(Device(None, tmp_path, account))
+    assert (finding.level, str(node) in finding.detail, "'video'" in finding.fix) == ("FAULT", True, True)
+
+
+def test_a_numpy_clash_is_named(doctor, tmp_path, monkeypatch):
+    (tmp_path / "picamera2.py").write_text("raise ValueError('numpy.dtype size changed')")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delitem(sys.modules, "picamera2", raising=False)
+    status, text = doctor("", "--only", "numpy")
+    assert (status, "fix: NumPy" in text) == (1, True)
+
+
+def test_a_port_held_by_something_else(doctor, monkeypatch):
+    monkeypatch.setattr("walnut_edge.client._NETWORK_S", 0.05)
+    with socket.create_server(("127.0.0.1", 0)) as holder:
+        status, text = doctor(f"port = {holder.getsockname()[1]}", "--only", "port")
+    assert (status, "already in use" in text) == (1, True)
+
+
+def test_a_corrupt_model_is_a_fault_and_an_odd_one_a_warning(doctor, tmp_path, toy_model):
+    (tmp_path / "cut.onnx").write_bytes(toy_model.read_bytes()[:200])
+    status, text = doctor(f"model = '{tmp_path}/cut.onnx'", "--only", "model")
+    assert (status, "sudo walnut model gdad" in text) == (1, True)
+    status, text = doctor(f"model = '{toy_model}'", "--only", "model")
+    assert (status, "warning model" in text) == (0, True)
+
+
+@pytest.mark.parametrize(
+    ("check", "owner", "name", "answer", "level"),
+    [
+        ("heat", board, "temperature_c", 60, "ok"),
+        ("heat", board, "temperature_c", 76, "warning"),
+        ("heat", board, "temperature_c", 83, "FAULT"),
+        ("heat", board, "temperature_c", None, "skipped"),
+        ("power", board, "throttling", board.Throttling((), ()), "ok"),
+        ("power", board, "throttling", board.Throttling((), ("throttled",)), "warning"),
+        ("power", board, "throttling", board.Throttling((), ("under_voltage",)), "FAULT"),
+        ("disk", checks.shutil, "disk_usage", SimpleNamespace(free=5 << 30), "ok"),
+        ("disk", checks.shutil, "disk_usage", SimpleNamespace(free=5 << 20), "FAULT"),
+        ("clock", board, "clock_synchronised", False, "warning"),
+        ("clock", time, "time", 0, "FAULT"),
+    ],
+)
+def test_the_boards_health(doctor, monkeypatch, check, owner, name, answer, level):
+    monkeypatch.setattr(owner, name, lambda *_: answer)
+    status, text = doctor("", "--only", check)
+    assert text.splitlines()[1].split()[:2] == [level, check]
+    assert (status, "fix:" in text) == (level == "FAULT", level in ("warning", "FAULT"))
+
+
+@pytest.mark.parametrize("damage", ["", "\n[[[", "\nprot = 1"])
+def test_the_bundle_holds_no_secret(doctor, serve, tmp_path, monkeypatch, damage):
+    port = serve(token=TOKEN).base_url.port
+    source = f"rtsp://admin:hunter2@127.0.0.1:{port}/live?key=hunter2"
+    journal = SimpleNamespace(stdout=f"opening {source}\n{'' if damage else TOKEN}".encode())
+    monkeypatch.setattr(installed, "is_the_services", lambda _: True)
+    monkeypatch.setattr(support, "subprocess", SimpleNamespace(run=lambda *_, **__: journal))
+    toml = f"port = {port}\ntoken = '{TOKEN}' # was hunter2\nsource = '{source}'{damage}"
+    status, _ = doctor(toml, "--only", "port", "--bundle", tmp_path / "support.zip")
+    assert status == bool(damage)
+    with zipfile.ZipFile(tmp_path / "support.zip") as bundle:
+        texts = {name: bundle.read(name).decode() for name in bundle.namelist()}
+    assert {"doctor.txt", "journal.txt", *([] if damage else ["status.json", "config.json"])} <= set(texts)
+    assert not [name for name, text in texts.items() if TOKEN in text or "hunter2" in text]
+
+
+def test_the_images_health_check_follows_readiness(serve, scene, tmp_path, monkeypatch):
+    api = serve(token=TOKEN)
+    monkeypatch.setattr(installed, "CONFIG", tmp_path / "walnut.toml")
+    installed.CONFIG.write_text(f"port = {api.base_url.port}")
+    assert healthcheck.main() == 1
+    api.show(scene())
+    assert healthcheck.main() == 0
