@@ -19,12 +19,13 @@ inside() { nsenter --all --target $(pgrep --parent "$container") env -i PATH=/us
 boot() {
     SYSTEMD_NSPAWN_UNIFIED_HIERARCHY=1 systemd-nspawn --quiet --boot --register=no --keep-unit --console=passive \
         --directory "$work/tree" --resolv-conf=copy-host --link-journal=no \
-        --bind-ro "$checkout:/checkout" --bind "$work/carry:/carry" "$@" &
+        --bind-ro "$checkout:/checkout" --bind "$work/carry:/carry" "$@" >"$work/console" 2>&1 &
     container=$!
     for _ in {1..100}; do
         [[ $(inside systemctl is-system-running 2>/dev/null) =~ running|degraded ]] && return
         sleep 0.5
     done
+    cat "$work/console"
     return 1
 }
 

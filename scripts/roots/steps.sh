@@ -92,6 +92,14 @@ upgrading() {
     cp /checkout/systemd/walnut-edge.service /root/source/systemd
     echo "ok: an upgrade that does not start is undone"
 
+    setsid /opt/walnut-edge/current/setup.sh --rollback >/tmp/out 2>&1 &
+    setup_pid=$!
+    soon test /opt/walnut-edge/current -ef /opt/walnut-edge/previous
+    kill -HUP -- "-$setup_pid"
+    wait $setup_pid || true
+    runs 2.0
+    echo "ok: a hang-up in the middle of a switch is undone"
+
     passes /opt/walnut-edge/current/setup.sh --rollback
     runs 1.0
     sha256sum --check --quiet /tmp/sums
@@ -151,6 +159,10 @@ surviving() {
 offline() {
     mkdir '/root/usb stick'
     tar -C '/root/usb stick' -xf /carry/bundle.tar
+    echo >>'/root/usb stick/walnut-edge/debs/Packages'
+    fails '/root/usb stick/walnut-edge/setup.sh' --any-debian
+    said damaged
+    truncate --size -1 '/root/usb stick/walnut-edge/debs/Packages'
     passes '/root/usb stick/walnut-edge/setup.sh' --any-debian --network
     said '^Address: http'
     token=$(sed -n 's/^Token: *//p' /tmp/out)
@@ -165,6 +177,10 @@ offline() {
     chgrp video /dev/media0 && chmod 660 /dev/media0
     passes walnut doctor --only permissions
     rm /dev/media0
+    systemctl stop walnut-edge
+    fails walnut doctor --only port camera
+    said 'service is not running'
+    said 'was not found'
     echo "ok: the doctor tries devices as the service's user"
 
     surviving

@@ -69,7 +69,11 @@ class PiCamera(Source):
             camera.__init__(index)
         except Exception as error:
             with suppress(Exception):  # It is half made.
-                camera.close() if camera.is_open else os.close(camera.notifyme_w)
+                if camera.is_open:
+                    camera.close()
+                else:
+                    os.close(camera.notifyme_w)
+                    camera.notifymeread.close()
             cause = error.__cause__ or error
             if isinstance(cause, PermissionError):
                 raise SourceError(f"{self.name} needs a user in the group 'video': {cause}") from error

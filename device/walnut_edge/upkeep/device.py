@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import time
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -16,12 +17,13 @@ from walnut_edge.capture.frame import Crop, SourceError
 from walnut_edge.client import Client, NoResult
 from walnut_edge.service.config import Config, load_config, url
 from walnut_edge.service.fault_log import Episode, read_episodes
-from walnut_edge.service.problems import ProblemDetails
+from walnut_edge.service.problems import Code, ProblemDetails
 from walnut_edge.service.replies import Camera
 from walnut_edge.upkeep import installed
 from walnut_edge.upkeep.account import Account
 
 FIRST_FRAME_S = 30.0
+STARTING_S = 10.0
 WILDCARDS = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 
@@ -67,6 +69,15 @@ class Device:
 
     @cached_property
     def status(self) -> Status | NoResult:
+        """A daemon that has just started is given time for its first frame."""
+        deadline_s = time.monotonic() + STARTING_S
+        while isinstance(status := self._ask(), Status) and time.monotonic() < deadline_s:
+            if not (status.problem and status.problem.code is Code.STARTING):
+                break
+            time.sleep(0.2)
+        return status
+
+    def _ask(self) -> Status | NoResult:
         config = self.config
         address = url(WILDCARDS.get(config.host, config.host), config.port)
         client = Client(address, config.token.get_secret_value() if config.token else None)

@@ -1,6 +1,7 @@
 import os
 import socket
 import sys
+import threading
 import time
 import zipfile
 from pathlib import Path
@@ -49,7 +50,7 @@ def test_with_a_daemon_the_camera_is_left_to_it(doctor, serve, scene, monkeypatc
     (tmp_path / "lens.yaml").write_text(Calibration.pinhole(1280, 960, 900).to_yaml())
     toml = f"port = {api.base_url.port}\ntoken = '{TOKEN}'\nlocate.calibration = 'lens.yaml'"
 
-    api.show(scene((100, 100)))
+    threading.Timer(0.3, api.show, [scene((100, 100))]).start()  # The doctor waits for a first frame.
     assert doctor(toml, "--only", "port", "camera")[0] == 0
     assert "but frames are 640x360" in doctor(toml, "--only", "calibration")[1]
     assert "another token" in doctor(toml.replace(TOKEN, TOKEN[::-1]), "--only", "port")[1]
