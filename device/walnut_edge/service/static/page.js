@@ -112,7 +112,7 @@ async function refreshStatus() {
     Model: status.model.name,
     Range: camera.calibrated ? "calibrated" : "no calibration",
   });
-  const lines = faults.map((f) => `${new Date(f.last_at).toLocaleTimeString()} ${f.detail} (×${f.count})`);
+  const lines = faults.map((f) => `${new Date(f.last_at).toLocaleString()} ${f.detail} (×${f.count})`);
   byId("faults").replaceChildren(...(lines.length ? lines : ["None"]).map((line) => element("li", line)));
 }
 
