@@ -43,3 +43,7 @@ def test_a_bad_recipe_is_refused_before_any_training(tmp_path, text, words):
     (tmp_path / "r.toml").write_text(text)
     with pytest.raises(WalnutError, match=words):
         check_recipe(read_recipe(str(tmp_path / "r.toml")), ("walnut",))
+
+
+def test_stages_do_not_replay_each_others_batches():
+    assert [stage.seed for stage in read_recipe("gdad").stages] == [0, 1, 2]

@@ -74,8 +74,10 @@ class Recipe(_Section):
     def _share_defaults(cls, table: Any) -> Any:
         """Keys under [defaults] apply to each stage that does not set them."""
         match table:
-            case {"defaults": dict(defaults), "stages": list(stages), **rest}:
-                return rest | {"stages": [_overlay(defaults, stage) for stage in stages]}
+            case {"stages": list(stages), **rest} if isinstance(rest.get("defaults", {}), dict):
+                defaults = rest.pop("defaults", {})
+                # Each stage has its own seed, or a later one would replay an earlier one's batches.
+                return rest | {"stages": [_overlay({"seed": n} | defaults, s) for n, s in enumerate(stages)]}
         return table
 
     @model_validator(mode="after")
