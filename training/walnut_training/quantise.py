@@ -10,9 +10,9 @@ from pathlib import Path
 import numpy as np
 import onnx
 from numpy.typing import NDArray
-from onnx import helper, numpy_helper
 
 from walnut_edge.detect.contract import INPUT
+from walnut_training.rewrites import feed_bytes, pack_stem, upsample_by_copying
 
 # Measured ranges would spend most of the 256 steps on how certain the background is.
 HEAD_RANGES = {"logits": (-8.0, 5.0), "offsets": (-4.0, 4.0)}
@@ -32,7 +32,7 @@ def quantise(graph: onnx.ModelProto, images: Iterable[NDArray[np.uint8]]) -> onn
     from onnxruntime import quantization
 
     graph = copy.deepcopy(graph)
-    _pack_stem(graph.graph)
+    pack_stem(graph.graph)
     pixels = next(node for node in graph.graph.node if node.op_type == "Cast").output[0]
     ranges = {pixels: (0.0, 255.0)}
     convs = [node for node in graph.graph.node if node.op_type == "Conv"]
@@ -61,33 +61,6 @@ def quantise(graph: onnx.ModelProto, images: Iterable[NDArray[np.uint8]]) -> onn
             quantised = onnx.load(target)
     finally:
         logging.disable(logging.NOTSET)
-    _feed_bytes(quantised.graph, pixels)
+    feed_bytes(quantised.graph, pixels)
+    upsample_by_copying(quantised.graph)
     return quantised
-
-
-def _pack_stem(graph: onnx.GraphProto) -> None:
-    """Read each run of 4 pixels as 12 channels, which costs nothing: int8 kernels want channels in fours."""
-    transpose, stem = (
-        next(node for node in graph.node if node.op_type == op) for op in ("Transpose", "Conv")
-    )
-    settings = {attribute.name: attribute.ints for attribute in stem.attribute}
-    if not list(settings["kernel_shape"]) == list(settings["strides"]) == [4, 4]:
-        return
-    settings["kernel_shape"][1] = settings["strides"][1] = 1
-    weight = next(tensor for tensor in graph.initializer if tensor.name == stem.input[1])
-    packed = numpy_helper.to_array(weight).transpose(0, 3, 1, 2).reshape(-1, 12, 4, 1)
-    weight.CopyFrom(numpy_helper.from_array(packed, weight.name))
-    graph.initializer.append(numpy_helper.from_array(np.array([1, 0, -1, 12]), "packed_shape"))
-    transpose.input[0] = "packed"
-    graph.node.insert(0, helper.make_node("Reshape", [INPUT, "packed_shape"], ["packed"]))
-
-
-def _feed_bytes(graph: onnx.GraphProto, pixels: str) -> None:
-    """The image is already quantised: drop the cast to float and the quantisation straight back."""
-    cast = next(node for node in graph.node if pixels in node.output)
-    requantise = next(node for node in graph.node if pixels in node.input)
-    for node in graph.node:
-        if requantise.output[0] in node.input:
-            node.input[0] = cast.input[0]
-    graph.node.remove(cast)
-    graph.node.remove(requantise)
