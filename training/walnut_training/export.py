@@ -15,11 +15,11 @@ from walnut_edge import Detector
 from walnut_edge.detect.contract import INPUT, METADATA_KEY, OUTPUTS, ModelInfo
 from walnut_edge.detect.runtime import open_session
 from walnut_edge.errors import WalnutError
+from walnut_edge.files import write_whole
 from walnut_edge.images import read_image
 from walnut_training.data.dataset import Dataset
 from walnut_training.data.labels import Example
 from walnut_training.evaluate import Evaluation, evaluate
-from walnut_training.files import write_whole
 from walnut_training.graph import float_graph
 from walnut_training.model import Model
 from walnut_training.nets.network import STRIDE_PX, Network

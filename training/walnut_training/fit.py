@@ -13,10 +13,10 @@ from tqdm import tqdm
 
 from walnut_edge.detect.contract import METADATA_KEY, Accuracy
 from walnut_edge.errors import WalnutError
+from walnut_edge.files import write_whole
 from walnut_training.data.batches import make_batch
 from walnut_training.data.pool import Pool
 from walnut_training.distill import distillation_loss
-from walnut_training.files import write_whole
 from walnut_training.history import Epoch, History
 from walnut_training.loss import DetectionLoss
 from walnut_training.model import adopt, read_tensors, to_device

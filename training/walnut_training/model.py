@@ -16,7 +16,7 @@ from torch import Tensor, nn
 import walnut_edge
 from walnut_edge.detect.contract import METADATA_KEY
 from walnut_edge.errors import WalnutError
-from walnut_training.files import write_whole
+from walnut_edge.files import write_whole
 from walnut_training.nets.network import Network
 from walnut_training.nets.plain import plain
 from walnut_training.nets.yolov5 import gda, yolov5s

@@ -10,11 +10,11 @@ import torch
 
 from walnut_edge.detect.contract import Accuracy
 from walnut_edge.errors import WalnutError
+from walnut_edge.files import write_whole
 from walnut_training.data.dataset import Dataset
 from walnut_training.data.pool import Pool, load_pool
 from walnut_training.data.scenes import rendered_examples
 from walnut_training.export import export
-from walnut_training.files import write_whole
 from walnut_training.fit import Fit
 from walnut_training.history import History
 from walnut_training.model import Model, Origin, build, find_weights, load_weights, save_weights
