@@ -1,17 +1,31 @@
 """Work on many files at once."""
 
+import math
 import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
-from typing import TypeVar
+from typing import Final, TypeVar
 
+from walnut_edge.detect.runtime import usable_cores
 from walnut_edge.errors import WalnutError
 from walnut_edge.images import MARKED_SUFFIX
 
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
+
+_MAX_PICTURES: Final = 8  # In work at once. Each is held decoded.
+
+
+def share_cores(pictures: int) -> tuple[int, int]:
+    """How many pictures to work on at once, and how many tiles of each.
+
+    A picture per core scales better than several cores per picture, because decoding is serial.
+    """
+    cores = usable_cores()
+    at_once = min(cores, pictures, _MAX_PICTURES)
+    return at_once, math.ceil(cores / at_once)
 
 
 def in_order(

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from walnut_edge.detect.detector import Detections
+from walnut_edge.detect.letterbox import Letterbox
 from walnut_edge.images import ImageError
 
 _MAGENTA: Final = (255, 0, 255)  # The colour furthest from foliage.
@@ -34,15 +35,27 @@ def mark(bgr: NDArray[np.uint8], found: Detections) -> NDArray[np.uint8]:
     return marked
 
 
+def shrink(bgr: NDArray[np.uint8], longest_px: int) -> NDArray[np.uint8]:
+    return bgr if max(bgr.shape[:2]) <= longest_px else Letterbox(longest_px, 1)(bgr)[0]
+
+
+def outline(bgr: NDArray[np.uint8], boxes: NDArray[np.floating]) -> NDArray[np.uint8]:
+    """A copy of the image with thin boxes and no scores, which would bury small fruit."""
+    marked, line_px = bgr.copy(), 1 + max(bgr.shape[:2]) // 1600
+    for x1, y1, x2, y2 in boxes.round().astype(int).tolist():
+        cv2.rectangle(marked, (x1 - 1, y1 - 1), (x2, y2), _MAGENTA, line_px)
+    return marked
+
+
 def encode_jpeg(bgr: NDArray[np.uint8], quality: int = 90) -> bytes:
     if max(bgr.shape[:2]) > _MAX_JPEG_SIDE_PX:
         raise ImageError(f"a JPEG cannot have a side over {_MAX_JPEG_SIDE_PX} pixels")
     return cv2.imencode(".jpg", bgr, [cv2.IMWRITE_JPEG_QUALITY, quality])[1].tobytes()
 
 
-def save_jpeg(path: Path, bgr: NDArray[np.uint8]) -> None:
+def save_jpeg(path: Path, bgr: NDArray[np.uint8], quality: int = 90) -> None:
     try:
-        data = encode_jpeg(bgr)
+        data = encode_jpeg(bgr, quality)
         path.parent.mkdir(parents=True, exist_ok=True)
         path.unlink(missing_ok=True)  # Writing through a link would change some other file.
         path.write_bytes(data)

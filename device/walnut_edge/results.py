@@ -3,6 +3,7 @@
 These are plain dictionaries, which are quick to build and which FastAPI can describe in OpenAPI.
 """
 
+import os
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -54,6 +55,11 @@ def result(found: Detections, shape: Sequence[int], classes: Sequence[str]) -> R
         ],
         "truncated": found.truncated,
     }
+
+
+def printable(name: str | os.PathLike[str]) -> str:
+    """A file's name, or text that holds one, with any bytes that are not UTF-8 escaped."""
+    return os.fsencode(name).decode(errors="backslashreplace")
 
 
 def encode(reply: Mapping[str, object]) -> bytes:

@@ -34,6 +34,7 @@ def test_misses_and_false_alarms(score):
     images = {"right": ([A, B], [A, B]), "unseen": ([], [A, C]), "wrong": ([C], [])}
     result = score(images)
     assert (result["precision"], result["recall"], result["f1"]) == (66.67, 50, 57.14)
+    assert (result["count_error"], result["count_bias"]) == (75, -25)
     assert result["map50"] == pytest.approx(50, abs=1)
     assert score(images, "--match", "ri*")["map50_95"] == 100
 

@@ -32,6 +32,8 @@ class Evaluation:
     map50_95: float
     scores: NDArray[np.float64]  # of every box
     hits: NDArray[np.bool_]  # whether each matched a fruit at IoU 0.5
+    image_ids: NDArray[np.intp]  # the image that each is in
+    labelled: NDArray[np.intp]  # the fruit in each image
 
     def default_threshold(self) -> float:
         """The lowest whose F1 is within `F1_SLACK` of the best, because scores fall on unfamiliar scenes."""
@@ -41,6 +43,9 @@ class Evaluation:
     def accuracy(self, data: str, threshold: float) -> Accuracy:
         hits = self.hits[self.scores >= threshold]
         right = int(hits.sum())
+        miscounts = (
+            np.bincount(self.image_ids[self.scores >= threshold], minlength=self.images) - self.labelled
+        )
         return Accuracy(
             data=data,
             images=self.images,
@@ -49,6 +54,8 @@ class Evaluation:
             f1=round(200 * right / (len(hits) + self.fruit), 2),
             map50=round(100 * self.map50, 2),
             map50_95=round(100 * self.map50_95, 2),
+            count_error=round(100 * int(abs(miscounts).sum()) / self.fruit, 2),
+            count_bias=round(100 * int(miscounts.sum()) / self.fruit, 2),
         )
 
 
@@ -79,8 +86,17 @@ def evaluate(
     matched = [entry for entry in coco.evalImgs if entry]
     scores = np.concatenate([entry["dtScores"] for entry in matched])
     hits = np.concatenate([entry["dtMatches"][0] > 0 for entry in matched])
+    image_ids = np.array([entry["image_id"] for entry in matched for _ in entry["dtScores"]], np.intp)
+    labelled = np.array([len(example.boxes) for example in examples], np.intp)
     return Evaluation(
-        len(examples), len(truth), float(precision[0].mean()), float(precision.mean()), scores, hits
+        len(examples),
+        len(truth),
+        float(precision[0].mean()),
+        float(precision.mean()),
+        scores,
+        hits,
+        image_ids,
+        labelled,
     )
 
 

@@ -5,7 +5,6 @@ the rest go on, and the exit status is 1.
 """
 
 import argparse
-import os
 from contextlib import closing
 from pathlib import Path
 
@@ -13,10 +12,8 @@ from walnut_edge.cli import complain
 from walnut_edge.detect.shipped import DEFAULT_MODEL
 from walnut_edge.errors import WalnutError
 
-_MAX_WORKERS = 8  # Each holds one decoded picture.
 
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def add_scan_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("paths", nargs="+", type=Path, metavar="PATH", help="pictures, or folders of them")
     parser.add_argument(
         "--model", default=DEFAULT_MODEL, help="a shipped name or a file (default: %(default)s)"
@@ -24,33 +21,36 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--threshold", type=float, help="the lowest score kept, 0 to 1 (default: the model's)"
     )
+    parser.add_argument(
+        "--scale", type=float, help="look at pictures this many times their size (default: found for each)"
+    )
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_scan_arguments(parser)
     parser.add_argument("--json", action="store_true", help="print one JSON object per picture")
     parser.add_argument("--out", type=Path, metavar="DIR", help="write marked pictures here")
 
 
 def run(args: argparse.Namespace) -> int:
     from walnut_edge import batch, draw, images, results
-    from walnut_edge.detect.detector import Detector, check_threshold
-    from walnut_edge.detect.runtime import usable_cores
+    from walnut_edge.detect.detector import Detector
+    from walnut_edge.detect.scale import Scanner
 
-    threshold = None if args.threshold is None else check_threshold(args.threshold)
     paths = images.find_images(args.paths)
-    # A picture per core scales better than several cores per picture, because decoding is serial.
-    cores = min(usable_cores(), _MAX_WORKERS)
-    workers = min(cores, len(paths))
-    detector = Detector(args.model, threads=cores // workers)
+    workers, tile_workers = batch.share_cores(len(paths))
+    detector = Detector(args.model, threads=1)
+    scanner = Scanner(detector, args.threshold, args.scale, tile_workers)
     marked = batch.marked_paths(paths, args.out) if args.out else {}
     if args.out:
         args.out.mkdir(parents=True, exist_ok=True)
 
     def process(path: Path) -> str:
         bgr = images.read_image(path)
-        found = detector.detect(bgr, threshold)
+        found = scanner.scan(bgr).found
         if marked:
             draw.save_jpeg(marked[path], draw.mark(bgr, found))
-        name = os.fsencode(path).decode(
-            errors="backslashreplace"
-        )  # JSON cannot hold a name that is not UTF-8.
+        name = results.printable(path)
         if args.json:
             return results.encode(
                 {"path": name, **results.result(found, bgr.shape, detector.info.classes)}

@@ -42,6 +42,10 @@ class Accuracy(_Frozen):
     f1: float
     map50: float
     map50_95: float
+    count_error: float | None = Field(
+        default=None, description="Each image's miscount, over or under, summed, against the labelled fruit."
+    )
+    count_bias: float | None = Field(default=None, description="The same with signs: above 0 is too many.")
 
 
 class ModelInfo(_Frozen):
@@ -65,7 +69,7 @@ class ModelInfo(_Frozen):
 
 
 def priors(levels: tuple[Level, ...], height_px: int, width_px: int) -> NDArray[np.float32]:
-    """(N, 5) centre x, centre y, width, height and stride of each output row: by level, row, column, anchor."""
+    """(N, 5) centre x and y, width, height and stride of each output row: by level, row, column, anchor."""
     tables = []
     for level in levels:
         stride = level.stride_px

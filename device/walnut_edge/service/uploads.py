@@ -10,6 +10,7 @@ from starlette.formparsers import MultiPartException, MultiPartParser
 from starlette.requests import ClientDisconnect
 
 from walnut_edge.detect.detector import Detector
+from walnut_edge.detect.scale import Scanner
 from walnut_edge.images import ImageError, ImageTooLargeError, decode_image
 from walnut_edge.locate.fitness import judge, measure
 from walnut_edge.results import encode, result
@@ -72,7 +73,9 @@ class Uploads:
         except ImageError as error:
             code = Code.TOO_LARGE if isinstance(error, ImageTooLargeError) else Code.BAD_IMAGE
             raise Problem(Fault(code, f"the upload: {error}")) from error
-        found = self._detector.detect(image, config.threshold if threshold is None else threshold)
+        found = (
+            Scanner(self._detector, config.threshold if threshold is None else threshold).scan(image).found
+        )
         blind = None if len(found) else judge(measure(image), config.fitness)
         reply: UploadResult = {
             **result(found, image.shape, self._detector.info.classes),

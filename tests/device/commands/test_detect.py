@@ -51,6 +51,13 @@ def test_the_threshold_is_used_and_checked(detect, photo):
     )
 
 
+def test_a_large_picture_is_tiled_unless_the_scale_is_pinned(detect, squares):
+    cv2.imwrite("a.png", squares(2560, 200, [(2404, 60, 2436, 92)]))
+    assert detect("a.png") == (0, ["a.png: 1 found"], [])
+    assert detect("a.png", "--scale", "0.25") == (0, ["a.png: 0 found"], [])
+    assert detect("a.png", "--scale", "nan") == (1, [], ["walnut: scale must be from 0.01 to 4, not nan"])
+
+
 def test_a_name_that_is_not_utf8_still_gives_json(detect, photo):
     photo(os.fsdecode(b"n\xfcsse.png"))
     assert json.loads(detect(".", "--json")[1][0])["path"] == r"n\xfcsse.png"

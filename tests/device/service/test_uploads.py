@@ -31,6 +31,12 @@ def test_a_body_and_a_form_give_the_same_result_with_no_camera(serve, png):
     assert api.post("/v1/detect?threshold=0.999", content=png).json()["detections"] == []
 
 
+def test_a_large_photograph_is_not_shrunk_to_nothing(serve, squares):
+    photograph = cv2.imencode(".png", squares(2600, 700, [(2404, 604, 2436, 636)]))[1].tobytes()
+    [nut] = serve().post("/v1/detect", content=photograph).json()["detections"]
+    assert nut["box"] == {"x1": 2404, "y1": 604, "x2": 2436, "y2": 636}
+
+
 def test_an_empty_result_says_if_the_picture_was_unfit(serve, scene):
     api = serve()
     for picture, blind in [(scene(), None), (scene() * 0, "too-dark"), (scene()[:1, :1] | 64, "featureless")]:

@@ -1,0 +1,54 @@
+"""Count the visible walnuts in photographs, and write a table, a map and a report.
+
+A second run into the same folder resumes. A file that cannot be counted is named on stderr,
+the rest go on, and the exit status is 1.
+"""
+
+import argparse
+import sys
+from contextlib import closing
+from pathlib import Path
+
+from walnut_edge.cli import complain
+from walnut_edge.commands.detect import add_scan_arguments
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_scan_arguments(parser)
+    parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="write the results here")
+
+
+def run(args: argparse.Namespace) -> int:
+    from walnut_edge import batch, images, results
+    from walnut_edge.detect.detector import Detector
+    from walnut_edge.detect.scale import Scanner
+    from walnut_edge.files import write_whole
+    from walnut_edge.survey import report, tables
+    from walnut_edge.survey.counter import Counted, Counter, Failed
+
+    paths = images.find_images(args.paths)
+    workers, tile_workers = batch.share_cores(len(paths))
+    scanner = Scanner(Detector(args.model, threads=1), args.threshold, args.scale, tile_workers)
+    counter = Counter(scanner, paths, args.out)
+    args.out.mkdir(parents=True, exist_ok=True)
+
+    rows: list[Counted | Failed] = []
+    with closing(batch.in_order(counter.count, counter.photographs, workers)) as futures:
+        for future in futures:
+            rows.append(row := future.result())
+            if isinstance(row, Failed):
+                complain(f"{row.path}: {row.cause}")
+            else:
+                notes = " (already counted)" * row.reused + " (truncated: raise --threshold)" * row.truncated
+                print(
+                    f"[{len(rows)}/{len(counter.photographs)}] {row.path}: {row.count}{notes}",
+                    file=sys.stderr,
+                )
+
+    counted = [row for row in rows if isinstance(row, Counted)]
+    failed = [row for row in rows if isinstance(row, Failed)]
+    write_whole(args.out / "counts.csv", tables.as_csv(rows))
+    write_whole(args.out / "counts.geojson", tables.as_geojson(counted))
+    report.write_report(args.out / "report.html", counted, failed, scanner)
+    print(report.summary(counted, failed), f"See {results.printable(args.out / 'report.html')}")
+    return 1 if failed else 0

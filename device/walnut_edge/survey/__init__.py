@@ -1,0 +1,1 @@
+"""Counting the fruit in a set of photographs."""

@@ -1,0 +1,35 @@
+"""Where a photograph was taken, from its EXIF GPS tags."""
+
+import struct
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from PIL import Image
+from PIL.ExifTags import GPS, IFD
+
+
+@dataclass(frozen=True)
+class Position:
+    latitude_deg: float
+    longitude_deg: float
+
+
+def read_position(path: Path) -> Position | None:
+    """None if the tags are missing or damaged, or the receiver had no fix. The photograph still counts."""
+    try:
+        with Image.open(path) as picture:
+            tags = picture.getexif().get_ifd(IFD.GPSInfo)
+        latitude = _degrees(tags[GPS.GPSLatitude]) * {"N": 1, "S": -1}[tags[GPS.GPSLatitudeRef]]
+        longitude = _degrees(tags[GPS.GPSLongitude]) * {"E": 1, "W": -1}[tags[GPS.GPSLongitudeRef]]
+    except (KeyError, OSError, SyntaxError, TypeError, ValueError, ZeroDivisionError, struct.error):
+        return None
+    # With no fix, cameras write zeros or the status "void".
+    fixed = (latitude or longitude) and tags.get(GPS.GPSStatus) != "V"
+    on_earth = abs(latitude) <= 90 and abs(longitude) <= 180
+    return Position(round(latitude, 7), round(longitude, 7)) if fixed and on_earth else None
+
+
+def _degrees(sexagesimal: Any) -> float:
+    degrees, minutes, seconds = map(float, sexagesimal)
+    return degrees + minutes / 60 + seconds / 3600

@@ -1,0 +1,47 @@
+"""The counts as CSV and as GeoJSON."""
+
+import csv
+import io
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Final
+
+from walnut_edge.results import encode
+from walnut_edge.survey.counter import Counted, Failed
+
+_COLUMNS: Final = ("path", "count", "scale", "latitude_deg", "longitude_deg", "truncated", "error")
+
+
+def as_csv(rows: Sequence[Counted | Failed]) -> bytes:
+    """A failed photograph has an empty count, never 0."""
+    text = io.StringIO()
+    # All text is quoted, so that a spreadsheet that splits on semicolons cannot find a cell inside a name.
+    writer = csv.DictWriter(text, _COLUMNS, quoting=csv.QUOTE_NONNUMERIC)
+    text.write(",".join(_COLUMNS) + "\r\n")
+    for row in rows:
+        cells: dict[str, object] = {"path": _inert(row.path)}
+        if isinstance(row, Failed):
+            cells["error"] = _inert(row.cause)
+        else:
+            cells |= {"count": row.count, "scale": row.scale, "truncated": int(row.truncated)}
+            cells |= asdict(row.position) if row.position else {}
+        writer.writerow(cells)
+    return text.getvalue().encode()
+
+
+def _inert(path: str) -> str:
+    """The same path, spelt so that a spreadsheet does not run it as a formula."""
+    return f"./{path}" if path.lstrip().startswith(("=", "+", "-", "@")) else path
+
+
+def as_geojson(rows: Sequence[Counted]) -> bytes:
+    features = [
+        {
+            "type": "Feature",
+            "geometry": {"type": "Point", "coordinates": [at.longitude_deg, at.latitude_deg]},
+            "properties": {"path": row.path, "count": row.count},
+        }
+        for row in rows
+        if (at := row.position)
+    ]
+    return encode({"type": "FeatureCollection", "features": features})

@@ -1,0 +1,121 @@
+import csv
+import json
+import os
+import re
+from pathlib import Path
+from urllib.parse import unquote_to_bytes
+
+import onnx
+import pytest
+from PIL import Image
+from PIL.ExifTags import IFD
+from PIL.TiffImagePlugin import IFDRational
+
+from walnut_edge.cli import main
+
+SANTIAGO = {1: "S", 2: (33, 27, 0), 3: "W", 4: (70, 39, 36)}
+
+
+@pytest.fixture
+def count(toy_model, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments):
+        status = main(["count", "--model", str(toy_model), "--out", "out", *arguments])
+        with Path("out/counts.csv").open(newline="") as file:
+            return status, {row["path"]: row for row in csv.DictReader(file)}, capsys.readouterr().err
+
+    return run
+
+
+@pytest.fixture
+def photo(tmp_path, squares):
+    def save(name, nuts=1, gps=None):
+        path, exif = tmp_path / name, Image.Exif()
+        path.parent.mkdir(exist_ok=True)
+        if gps:
+            exif[IFD.GPSInfo] = gps
+        image = squares(1000, 100, [(x, 36, x + 32, 68) for x in range(4, 200 * nuts, 200)])
+        Image.fromarray(image[..., ::-1]).save(path, exif=exif)
+        return path
+
+    return save
+
+
+def test_every_output_is_written_and_a_bad_file_stops_nothing(count, photo):
+    photo("in/a.jpg", 5, SANTIAGO)
+    photo("in/b.jpg").write_bytes(b"junk")
+    photo("in/c.png", 0)
+    status, rows, err = count("in", "in/gone.jpg")
+    assert status == 1
+    assert [row["count"] for row in rows.values()] == ["5", "", "0", ""]
+    assert rows["in/gone.jpg"]["error"] == "No such file or directory"
+    assert "walnut: in/b.jpg: not a JPEG" in err
+    assert "[3/4] in/c.png: 0" in err
+    boxes = json.loads(Path("out/boxes/a.jpg.json").read_text())["detections"]
+    assert sorted(nut["box"]["x1"] for nut in boxes) == [4, 204, 404, 604, 804]
+    [feature] = json.loads(Path("out/counts.geojson").read_text())["features"]
+    assert feature["geometry"]["coordinates"] == [-70.66, -33.45]
+    assert feature["properties"] == {"path": "in/a.jpg", "count": 5}
+    page = Path("out/report.html").read_text()
+    for words in ("visible fruit", "no total", "has not been measured", "in/b.jpg: not a JPEG", "<circle"):
+        assert words in page
+    assert re.findall('src="(.{10})', page) == ["data:image"] * 2
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        {2: (0, 0, 0), 4: (0, 0, 0)},
+        {9: "V"},
+        {2: (91, 0, 0)},
+        {2: (IFDRational(0, 0), 0, 0)},
+        {2: 33},
+        {1: "?"},
+    ],
+)
+def test_a_bad_position_is_left_out_and_the_photograph_counted(count, photo, damage):
+    photo("a.jpg", gps=SANTIAGO | damage)
+    status, rows, _ = count("a.jpg")
+    assert (status, rows["a.jpg"]["count"], rows["a.jpg"]["latitude_deg"]) == (0, "1", "")
+
+
+def test_a_run_reuses_only_what_has_not_changed(count, photo, toy_model):
+    def reused(*arguments):
+        return count("a.bmp", *arguments)[2].count("already counted")
+
+    before = photo("a.bmp").stat()
+    assert [reused(), reused()] == [0, 1]
+    os.utime(photo("a.bmp", 2), ns=(before.st_atime_ns, before.st_mtime_ns))  # The same size and date.
+    assert count("a.bmp")[1]["a.bmp"]["count"] == "2"
+
+    model = onnx.load(toy_model)
+    model.doc_string = "another"
+    onnx.save(model, "toy.onnx")
+    for change in (("--threshold", "0.6"), ("--scale", "1"), ("--model", "toy.onnx")):
+        assert [reused(*change), reused(*change), reused()] == [0, 1, 0]
+
+    Path("out/boxes/a.bmp.json").write_text("{")
+    assert reused() == 0
+    Path("out/previews/a.bmp.marked.jpg").unlink()
+    assert reused() == 0
+    Path("a.bmp").write_bytes(b"")
+    assert count("a.bmp")[1]["a.bmp"]["count"] == ""
+    assert not Path("out/boxes/a.bmp.json").exists()
+
+
+def test_outputs_and_second_names_are_not_counted(count, photo):
+    path = photo("a.png")
+    for _ in range(2):
+        assert len(count(".", str(path))[1]) == 1
+
+
+def test_names_stay_text(count, photo):
+    for name in ("=1+1.jpg", '<script>"#.jpg', os.fsdecode(b"n\xfcsse.jpg")):
+        photo(name, gps=SANTIAGO)
+    assert set(count(".")[1]) == {"./=1+1.jpg", '<script>"#.jpg', r"n\xfcsse.jpg"}
+    assert count(".")[2].count("already counted") == 3
+    page = Path("out/report.html").read_text()
+    assert "<script" not in page
+    links = re.findall('href="(marked[^"]*)"', page)
+    assert [Path("out", os.fsdecode(unquote_to_bytes(link))).is_file() for link in links] == [True] * 3
