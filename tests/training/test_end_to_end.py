@@ -148,3 +148,32 @@ def test_damaged_weights_are_named(run, discs, tmp_path, capsys, size):
     (tmp_path / "cut").write_bytes((run / "student/student.safetensors").read_bytes()[:size])
     assert walnut("export", tmp_path / "cut", "--data", discs, "--out", tmp_path / "m.onnx") == 1
     assert "not a whole safetensors" in capsys.readouterr().err
+
+
+def test_a_changed_val_is_scored_again_and_a_lost_model_rebuilt(run, discs, tmp_path):
+    copy, other = shutil.copytree(run, tmp_path / "run"), shutil.copytree(discs, tmp_path / "discs")
+    (copy / "teacher/teacher.onnx").unlink()
+    assert walnut("train", run / "tiny.toml", "--data", discs, "--out", copy) == 0
+    assert (copy / "teacher/teacher.onnx").read_bytes() == (run / "teacher/teacher.onnx").read_bytes()
+    (other / "images/val/0.png").unlink()
+    assert walnut("train", run / "tiny.toml", "--data", other, "--out", copy) == 0
+    assert Detector(copy / "student/student.onnx").info.accuracy.images == 11
+
+
+def test_a_damaged_val_picture_stops_a_run_before_it_starts(run, discs, tmp_path, capsys):
+    other = shutil.copytree(discs, tmp_path / "discs")
+    (other / "images/val/5.png").write_bytes((other / "images/val/5.png").read_bytes()[:500])
+    assert walnut("train", run / "tiny.toml", "--data", other, "--out", tmp_path / "run") == 1
+    assert "5.png" in capsys.readouterr().err
+    assert not (tmp_path / "run").exists()
+
+
+def test_fine_tuning_shows_the_score_before_and_warns_of_harm(run, discs, tmp_path, capsys):
+    stage = f"name = 'tuned'\nstart = '{run}/student/student.safetensors'\nepochs = 2\nlearning_rate = 0.3"
+    (tmp_path / "tune.toml").write_text(
+        f"input_px = 96\n[[stages]]\n{stage}\ncrop_px = 64\naugment.rendered = 0"
+    )
+    assert walnut("train", tmp_path / "tune.toml", "--data", discs, "--out", tmp_path) == 0
+    printed = capsys.readouterr()
+    assert "| before tuned" in printed.out
+    assert "walnut: tuned " in printed.err

@@ -36,6 +36,9 @@ def test_a_stage_overrides_defaults_key_by_key(tmp_path):
             STAGE + STAGE.replace('"a"', '"b"').replace("plain", "gda") + "distil.teacher = 'a'",
             "different head",
         ),
+        (STAGE + "augment.fruit_px = [200, 8]", "smaller size first"),
+        (STAGE + "distil.teacher = 'a.onnx'", "exported model"),
+        (STAGE + "prune_to_gflops = 5", "nothing to prune"),
         (STAGE + "prune_to_gflops = 0.001", "narrowest"),
     ],
 )

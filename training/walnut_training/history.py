@@ -16,7 +16,9 @@ class Epoch(BaseModel):
 class History(BaseModel):
     format_version: Literal[1] = 1
     epochs: list[Epoch] = []
+    start: ModelInfo | None = None  # the model that was fine-tuned, if it came from outside the run
     exported: ModelInfo | None = None
+    scored_on: str = ""  # the fingerprint of `val`
 
     def progress(self, epochs: int) -> str:
         """A line about the last epoch."""

@@ -66,6 +66,8 @@ def read_tensors(path: Path) -> tuple[dict[str, Tensor], str]:
 def find_weights(name_or_path: str) -> Path:
     shipped = {path.stem: path for path in sorted(SHIPPED.glob("*.safetensors"))}
     path = shipped.get(name_or_path, Path(name_or_path))
+    if path.suffix == ".onnx":
+        raise WalnutError(f"{path}: this is an exported model; give the .safetensors file that it came from")
     if not path.is_file():
         raise WalnutError(f"{name_or_path}: neither a file nor shipped weights ({', '.join(shipped)})")
     return path

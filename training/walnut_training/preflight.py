@@ -17,7 +17,8 @@ def check_recipe(recipe: Recipe, classes: tuple[str, ...]) -> dict[str, Network]
         model = load_weights(find_weights(name))
         if model.origin.classes != classes:
             raise WalnutError(
-                f"{name} finds {', '.join(model.origin.classes)}, but the data has {', '.join(classes)}"
+                f"{name} finds {', '.join(model.origin.classes)}, but the data has {', '.join(classes)}: "
+                "relabel the data, or train a `network` from random weights"
             )
         return model.network
 
@@ -30,6 +31,8 @@ def check_recipe(recipe: Recipe, classes: tuple[str, ...]) -> dict[str, Network]
                 f"stage {stage.name}: rendered scenes have one class, so set augment.rendered = 0"
             )
         if stage.prune_to_gflops:
+            if (gflops := network.gflops(recipe.input_px)) <= stage.prune_to_gflops:
+                raise WalnutError(f"stage {stage.name}: nothing to prune, at {gflops:.3g} GFLOPs already")
             network = prune(network, stage.prune_to_gflops, recipe.input_px)
         networks[stage.name] = network
     return networks

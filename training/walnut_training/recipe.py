@@ -28,6 +28,12 @@ class Augmentation(_Section):
     harsh: Share = 0.25  # hard sun, deep shade, blur, noise, resampling, and blush turned green
     rendered: Share = 0.1  # cut from rendered walnut canopies instead of photographs
 
+    @model_validator(mode="after")
+    def _smallest_first(self) -> Self:
+        if self.fruit_px[0] > self.fruit_px[1]:
+            raise ValueError("fruit_px must give the smaller size first")
+        return self
+
 
 class Distillation(_Section):
     teacher: str  # an earlier stage, or weights
@@ -75,7 +81,7 @@ class Recipe(_Section):
         """Keys under [defaults] apply to each stage that does not set them."""
         match table:
             case {"stages": list(stages), **rest} if isinstance(rest.get("defaults", {}), dict):
-                defaults = rest.pop("defaults", {})
+                defaults: Any = rest.pop("defaults", {})
                 # Each stage has its own seed, or a later one would replay an earlier one's batches.
                 return rest | {"stages": [_overlay({"seed": n} | defaults, s) for n, s in enumerate(stages)]}
         return table

@@ -1,5 +1,6 @@
 """The curves and the stage-by-stage table that a run leaves."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
 from matplotlib.figure import Figure
@@ -13,17 +14,29 @@ def stage_table(histories: dict[str, History]) -> str:
     """Markdown, with a row for each stage that has been exported."""
     rows: list[tuple[str, ...]] = [COLUMNS]
     for name, history in histories.items():
-        if (info := history.exported) and (score := info.accuracy):
-            minutes = sum(epoch.seconds for epoch in history.epochs) / 60
-            size = (f"{info.parameters / 1e6:.2f} M", f"{info.gflops:.2f}", info.precision)
-            scores = (
-                f"{x:.1f}" for x in (score.precision, score.recall, score.f1, score.map50, score.map50_95)
-            )
-            rows.append((name, str(len(history.epochs)), f"{minutes:.0f}", *size, *scores))
+        for label, epochs, info in (
+            (f"before {name}", [], history.start),
+            (name, history.epochs, history.exported),
+        ):
+            if info and (score := info.accuracy):
+                work = (str(len(epochs)), f"{sum(epoch.seconds for epoch in epochs) / 60:.0f}")
+                size = (f"{info.parameters / 1e6:.2f} M", f"{info.gflops:.2f}", info.precision)
+                scores = (score.precision, score.recall, score.f1, score.map50, score.map50_95)
+                rows.append((label, *work, *size, *(f"{x:.1f}" for x in scores)))
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = [" | ".join(map(str.ljust, row, widths)) for row in rows]
     lines.insert(1, " | ".join("-" * width for width in widths))
     return "".join(f"| {line} |\n" for line in lines)
+
+
+def setbacks(histories: dict[str, History]) -> Iterator[str]:
+    """A warning for each stage that is useless, or worse than the model that it fine-tuned."""
+    for name, history in histories.items():
+        before, after = (info.accuracy if info else None for info in (history.start, history.exported))
+        if after and not after.recall:
+            yield f"{name} finds no fruit in val"
+        elif before and after and after.map50 < before.map50:
+            yield f"{name} is worse on val than the model it started from"
 
 
 def plot_curves(histories: dict[str, History], path: Path) -> None:

@@ -11,7 +11,8 @@ import torch
 from walnut_edge.detect.contract import Accuracy
 from walnut_edge.errors import WalnutError
 from walnut_edge.files import write_whole
-from walnut_training.data.dataset import Dataset
+from walnut_edge.images import read_image
+from walnut_training.data.dataset import Dataset, fingerprint
 from walnut_training.data.pool import Pool, load_pool
 from walnut_training.data.scenes import rendered_examples
 from walnut_training.export import export
@@ -32,9 +33,11 @@ class Run:
         self._recipe, self._data, self._folder, self._device = recipe, data, folder, device
         self._histories: dict[str, History] = {}
 
-    def finish(self) -> str:
-        """Run every stage that has not finished, and return the stage table."""
+    def finish(self) -> dict[str, History]:
+        """Run every stage that has not finished."""
         check_recipe(self._recipe, self._data.classes)
+        for example in self._data.val:
+            read_image(example.path)  # A damaged one would otherwise be found at the first check.
         self._folder.mkdir(parents=True, exist_ok=True)
         with (self._folder / "lock").open("w") as lock:
             try:
@@ -43,18 +46,17 @@ class Run:
                 raise WalnutError(f"{self._folder}: another `walnut train` is using this folder") from None
             for stage in self._recipe.stages:
                 self._claim(stage)
-                record = self._folder / stage.name / "history.json"
-                if not record.exists():
-                    write_whole(record, self._train(stage).model_dump_json().encode())
-                self._report(stage, History.model_validate_json(record.read_bytes()))
-        return stage_table(self._histories)
+                self._report(stage, self._finished(stage))
+        return self._histories
 
     def _claim(self, stage: Stage) -> None:
         """A stage's folder is only ever continued with the settings and data that it was started with."""
         path = self._folder / stage.name / "settings.json"
         recipe = self._recipe.model_dump(exclude={"stages"})
         settings = (
-            stage.model_dump(mode="json", exclude={"checks"}) | recipe | {"data": self._data.fingerprint()}
+            stage.model_dump(mode="json", exclude={"checks"})
+            | recipe
+            | {"data": fingerprint(self._data.train)}
         )
         if not any(path.with_name(name).exists() for name in ("checkpoint.safetensors", "history.json")):
             path.parent.mkdir(exist_ok=True)
@@ -63,6 +65,24 @@ class Run:
             raise WalnutError(
                 f"{path.parent} was trained with other {', '.join(changed)}: choose another --out"
             )
+
+    def _finished(self, stage: Stage) -> History:
+        """Trains the stage unless that is done, and exports it unless that is done and `val` is unchanged."""
+        weights = self._folder / stage.name / f"{stage.name}.safetensors"
+        record, model_file = weights.with_name("history.json"), weights.with_suffix(".onnx")
+        fine_tunes = stage.start not in self._histories
+        trained = record.exists() and weights.exists()
+        history = History.model_validate_json(record.read_bytes()) if trained else self._train(stage)
+        if history.scored_on != fingerprint(self._data.val) or not model_file.exists():
+            # Exported from the saved file, so that `walnut export` gives the same model again.
+            history.exported = export(load_weights(weights), self._data, model_file, stage.precision)
+            scratch = weights.with_name("unfinished.onnx")
+            if stage.start and fine_tunes:
+                history.start = export(load_weights(find_weights(stage.start)), self._data, scratch)
+            scratch.unlink(missing_ok=True)
+            history.scored_on = fingerprint(self._data.val)
+            write_whole(record, history.model_dump_json().encode())
+        return history
 
     def _train(self, stage: Stage) -> History:
         folder = self._folder / stage.name
@@ -83,13 +103,7 @@ class Run:
             return export(replace(model, network=so_far), self._data, folder / "unfinished.onnx").accuracy
 
         fit.run(score)
-        weights = folder / f"{stage.name}.safetensors"
-        save_weights(replace(model, network=fit.average), weights)
-        # Exported from the saved file, so that `walnut export` gives the same model again.
-        fit.history.exported = export(
-            load_weights(weights), self._data, weights.with_suffix(".onnx"), stage.precision
-        )
-        (folder / "unfinished.onnx").unlink(missing_ok=True)
+        save_weights(replace(model, network=fit.average), folder / f"{stage.name}.safetensors")
         return fit.history
 
     def _origin(self, stage: Stage, start: Model | None) -> Origin:

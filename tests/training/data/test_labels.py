@@ -83,3 +83,10 @@ def test_unclear_class_names_are_refused(tmp_path, text):
     (tmp_path / "data.yaml").write_text(text)
     with pytest.raises(WalnutError, match="`names`"):
         class_names(tmp_path)
+
+
+def test_labels_without_a_picture_are_reported(read, tmp_path, caplog):
+    for name in ("lost.txt", "classes.txt"):
+        (tmp_path / "labels/train" / name).write_text(CLEAN)
+    read(CLEAN)
+    assert "1 label files have no image, such as lost.txt" in caplog.text

@@ -3,6 +3,7 @@
 import argparse
 from pathlib import Path
 
+from walnut_edge.cli import complain
 from walnut_edge.errors import WalnutError
 
 
@@ -20,6 +21,7 @@ def run(args: argparse.Namespace) -> int:
 
     from walnut_training.data.dataset import read_dataset
     from walnut_training.recipe import read_recipe
+    from walnut_training.report import setbacks, stage_table
     from walnut_training.run import Run
 
     if args.device == "cuda" and not torch.cuda.is_available():
@@ -27,6 +29,8 @@ def run(args: argparse.Namespace) -> int:
     device = torch.device(args.device or ("cuda" if torch.cuda.is_available() else "cpu"))
     torch.backends.cudnn.benchmark = True
     folder = args.out or Path("runs", Path(args.recipe).stem)
-    table = Run(read_recipe(args.recipe), read_dataset(args.data), folder, device).finish()
-    print(f"\n{table}\nModels, weights and curves are in {folder}")
+    histories = Run(read_recipe(args.recipe), read_dataset(args.data), folder, device).finish()
+    print(f"\n{stage_table(histories)}\nModels, weights and curves are in {folder}")
+    for warning in setbacks(histories):
+        complain(warning)
     return 0

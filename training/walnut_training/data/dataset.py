@@ -14,12 +14,13 @@ class Dataset:
     train: list[Example]
     val: list[Example]
 
-    def fingerprint(self) -> str:
-        """Changes with the training images' names or labels, but not with where the folder is."""
-        digest = hashlib.sha256()
-        for example in self.train:
-            digest.update(example.path.stem.encode() + example.boxes.tobytes() + example.class_ids.tobytes())
-        return digest.hexdigest()[:16]
+
+def fingerprint(examples: list[Example]) -> str:
+    """Changes with the images' names or labels, but not with where the folder is."""
+    digest = hashlib.sha256()
+    for example in examples:
+        digest.update(example.path.stem.encode() + example.boxes.tobytes() + example.class_ids.tobytes())
+    return digest.hexdigest()[:16]
 
 
 def read_dataset(root: Path) -> Dataset:

@@ -49,15 +49,19 @@ def read_split(root: Path, split: str) -> list[Example]:
             )
     classes = len(class_names(root))
     examples, unlabelled = [], 0
+    orphans = {path for path in labels.rglob("[!.]*.txt") if path.name != "classes.txt"}
     for path in find_images([images]):
         label = (labels / path.relative_to(images)).with_suffix(".txt")
         unlabelled += not label.exists()
+        orphans.discard(label)
         rows = _read_rows(label, classes) if label.exists() else np.empty((0, 5), np.float32)
         examples.append(Example(path, rows[:, 1:], rows[:, 0].astype(np.int64)))
     if not any(len(example.boxes) for example in examples):
         raise WalnutError(f"{labels}: no boxes for any image in {images}")
     if unlabelled:
         log.warning("%s: %d images have no label file, and count as showing no fruit", images, unlabelled)
+    if orphans:
+        log.warning("%s: %d label files have no image, such as %s", labels, len(orphans), min(orphans).name)
     return examples
 
 
@@ -85,8 +89,10 @@ def _parse(line: str, place: str, classes: int) -> tuple[float, ...] | None:
             f"{place}: expected five numbers (class x y width height), got {line[:60]!r}"
         ) from None
     if class_id not in range(classes):
-        raise WalnutError(f"{place}: class {class_id:g} is not among the {classes} that data.yaml names")
-    if not all(0 <= value <= 1 + OVERHANG for value in (x, y, w, h)):
+        raise WalnutError(
+            f"{place}: class {class_id:g} is unknown: list every class under `names` in data.yaml"
+        )
+    if not all(-OVERHANG <= value <= 1 + OVERHANG for value in (x, y, w, h)):
         raise WalnutError(f"{place}: coordinates must be fractions of the image from 0 to 1, not pixels")
     x1, y1, x2, y2 = (min(max(value, 0), 1) for value in (x - w / 2, y - h / 2, x + w / 2, y + h / 2))
     if x2 <= x1 or y2 <= y1:
