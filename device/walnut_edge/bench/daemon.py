@@ -16,10 +16,12 @@ from pathlib import Path
 from typing import Any, Final
 
 from walnut_edge.bench.timing import Spread
+from walnut_edge.client import NoResult
 from walnut_edge.errors import WalnutError
 
 MAX_WATCH_S: Final = 10.0
 _WAIT_MS: Final = 30_000
+_GLANCE_MS: Final = 500
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,8 @@ class Daemon:
         reply = self.connection.getresponse()
         body = reply.read()
         if reply.status != 200:
-            raise WalnutError(f"the benchmark's daemon answered {reply.status}: {body.decode()}")
+            problem = json.loads(body)
+            raise NoResult(problem["code"], problem["detail"])
         return body
 
     def result_after(self, seq: int) -> dict[str, Any]:
@@ -49,8 +52,15 @@ class Daemon:
         return result
 
     def first_result_s(self) -> float:
-        self.result_after(0)
-        return round(time.perf_counter() - self.began_s, 3)
+        """In short waits, because a long one would sit out a picture that stays blind."""
+        deadline_s = time.monotonic() + _WAIT_MS / 1000
+        while True:
+            try:
+                self.ask(f"/v1/detections?after_seq=0&timeout_ms={_GLANCE_MS}")
+                return round(time.perf_counter() - self.began_s, 3)
+            except NoResult as refusal:
+                if refusal.code not in ("starting", "timeout") or time.monotonic() > deadline_s:
+                    raise
 
     def peak_memory_mb(self) -> float | None:
         """Resident, on Linux."""

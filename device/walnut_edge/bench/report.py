@@ -45,6 +45,7 @@ class Row:
     outside_network_percent: float
     times_faster_than: dict[str, float]
     daemon: Served | None
+    daemon_fault: str | None  # why the daemon gave no figures
 
 
 @dataclass(frozen=True)
@@ -89,6 +90,9 @@ def table(report: Report) -> str:
         _columns(["model x threads", *speed_titles], speeds),
         _columns(["ms: p50 p95 p99", *report.rows[0].stages_ms], stages),
         _columns(["daemon", "capture to reply ms", "at fps", "cold start s", "peak MB"], daemons),
+        "\n".join(
+            f"No daemon figures for {label}: {why}" for label, row in rows if (why := row.daemon_fault)
+        ),
         _board(report),
     ]
     return "\n\n".join(filter(None, blocks))

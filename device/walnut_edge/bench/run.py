@@ -14,6 +14,7 @@ from walnut_edge.bench.daemon import Served, measure_daemon
 from walnut_edge.bench.frames import Frames
 from walnut_edge.bench.report import Machine, Report, Row
 from walnut_edge.bench.timing import Spread, Subject, interleave
+from walnut_edge.errors import WalnutError
 
 
 def benchmark(subjects: Sequence[Subject], frames: Frames, count: int, with_daemon: bool) -> Report:
@@ -36,7 +37,7 @@ def benchmark(subjects: Sequence[Subject], frames: Frames, count: int, with_daem
     return Report(started_at, Machine.this(), images, rows, temperatures_c, throttling)
 
 
-def _row(subject: Subject, subjects: Sequence[Subject], daemon: Served | None) -> Row:
+def _row(subject: Subject, subjects: Sequence[Subject], daemon: Served | WalnutError | None) -> Row:
     stages_ms = {stage: Spread.of(samples) for stage, samples in subject.stages_ms.items()}
     frame = stages_ms["frame"]
     outside = 1 - np.divide(subject.stages_ms["network"], subject.stages_ms["frame"])
@@ -52,11 +53,12 @@ def _row(subject: Subject, subjects: Sequence[Subject], daemon: Served | None) -
             for other in subjects
             if other.threads == subject.threads
         },
-        daemon=daemon,
+        daemon=daemon if isinstance(daemon, Served) else None,
+        daemon_fault=str(daemon) if isinstance(daemon, WalnutError) else None,
     )
 
 
-def _serve(subject: Subject, frames: Frames, count: int) -> Served | None:
+def _serve(subject: Subject, frames: Frames, count: int) -> Served | WalnutError | None:
     """Shows the daemon the frame with the most fruit, at a camera's rate or at half of what it can take."""
     if subject.model is None:
         return None
@@ -66,7 +68,10 @@ def _serve(subject: Subject, frames: Frames, count: int) -> Served | None:
     with tempfile.TemporaryDirectory() as folder:
         picture = Path(folder, "frame.bmp")
         cv2.imwrite(str(picture), busiest)
-        return measure_daemon(picture, subject.model, subject.threads, fps, count)
+        try:
+            return measure_daemon(picture, subject.model, subject.threads, fps, count)
+        except WalnutError as error:  # The timings so far are still good.
+            return error
 
 
 def _progress(text: str) -> None:

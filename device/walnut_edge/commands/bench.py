@@ -6,11 +6,13 @@ cold start and memory in a private daemon. Stop the service first, or it will sh
 
 import argparse
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from walnut_edge.detect.shipped import DEFAULT_MODEL, shipped_models
+from walnut_edge.errors import WalnutError
 
 if TYPE_CHECKING:
     from walnut_edge.bench.timing import Detect
@@ -26,7 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--size", type=_size, metavar="WxH", help="stretch the pictures to this frame size first")
     add("--no-daemon", action="store_true", help="leave out capture to reply, cold start and memory")
-    add("--json", type=Path, metavar="FILE", help="write every figure here")
+    add("--json", type=_json, metavar="FILE", help="write every figure here: .json")
     add("--plot", type=_chart, metavar="FILE", help="write a chart here: .png, .svg or .pdf")
 
 
@@ -41,15 +43,17 @@ def run(args: argparse.Namespace, peers: "Mapping[str, Callable[[int], Detect]] 
     from walnut_edge.bench.timing import Subject
     from walnut_edge.detect.detector import Detector
     from walnut_edge.detect.runtime import default_threads
+    from walnut_edge.images import find_images
 
     # Whatever can be known to fail does so before the long part.
+    models = args.model or shipped_models() or [DEFAULT_MODEL]
     if args.plot:
         from walnut_edge.bench.plot import save_plot
     for path in filter(None, (args.json, args.plot)):
+        _check_output(path, [*find_images(args.paths), *map(Path, models)])
         path.parent.mkdir(parents=True, exist_ok=True)
 
     cv2.setNumThreads(1)  # as in the daemon
-    models = args.model or shipped_models() or [DEFAULT_MODEL]
     named = {Path(model).stem: model for model in models}
     if len(named) < len(set(models)):
         named = {model: model for model in models}
@@ -69,6 +73,21 @@ def run(args: argparse.Namespace, peers: "Mapping[str, Callable[[int], Detect]] 
     return 0
 
 
+def _check_output(path: Path, inputs: Sequence[Path]) -> None:
+    from PIL import Image
+
+    if not path.exists():
+        return
+    if any(each.exists() and each.samefile(path) for each in inputs):
+        raise WalnutError(f"{path} is an input and would be overwritten; choose another name")
+    # In `--plot photos/*.png` the first photograph is the output, and so is not among the inputs.
+    if path.suffix.lower() == ".png":
+        with suppress(OSError, Image.DecompressionBombError), Image.open(path) as picture:
+            if picture.info.get("Software", "").startswith("Matplotlib"):
+                return
+        raise WalnutError(f"{path} is not an earlier chart and would be overwritten; choose another name")
+
+
 def _count(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"'{text}' is not a whole number above 0")
@@ -84,6 +103,12 @@ def _size(text: str) -> tuple[int, int]:
     if not sides or not all(32 <= int(side) <= 4096 for side in sides.groups()):
         raise argparse.ArgumentTypeError(f"'{text}' is not like 1280x720, with sides from 32 to 4096")
     return int(sides[1]), int(sides[2])
+
+
+def _json(text: str) -> Path:
+    if Path(text).suffix.lower() != ".json":
+        raise argparse.ArgumentTypeError(f"'{text}' does not end in .json")
+    return Path(text)
 
 
 def _chart(text: str) -> Path:

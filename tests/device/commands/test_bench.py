@@ -74,13 +74,50 @@ def test_the_daemon_is_measured_from_outside(toy_model, tile, tmp_path, monkeypa
     assert daemon["peak_memory_mb"] > 20
 
 
+def test_a_blind_picture_costs_only_the_daemons_figures(toy_model, tmp_path, capsys):
+    cv2.imwrite(str(tmp_path / "dark.png"), np.zeros((64, 64, 3), np.uint8))
+    options = f"{tmp_path}/dark.png --model {toy_model} --threads 1 --frames 2 --json {tmp_path}/bench.json"
+    assert main(["bench", *options.split()]) == 0
+    [row] = json.loads((tmp_path / "bench.json").read_text())["rows"]
+    assert (row["stages_ms"]["frame"]["samples"], row["daemon"]) == (2, None)
+    assert row["daemon_fault"].startswith("too-dark: ")
+    text = capsys.readouterr().out
+    assert "frame ms" in text and "No daemon figures for toy x1: too-dark" in text
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ("a.png --plot a.png", "is an input"),
+        (". --plot a.png", "is an input"),
+        ("a.png --json link.json", "is an input"),
+        ("--plot a.png tile.jpg", "is not an earlier chart"),
+    ],
+)
+def test_no_output_replaces_a_photograph(tile, tmp_path, monkeypatch, capsys, options, words):
+    monkeypatch.chdir(tmp_path)
+    cv2.imwrite("a.png", cv2.imread(tile))
+    Path("link.json").symlink_to("a.png")
+    before = Path("a.png").read_bytes()
+    assert main(["bench", *options.split()]) == 1
+    assert words in capsys.readouterr().err
+    assert Path("a.png").read_bytes() == before
+
+
+def test_earlier_outputs_are_replaced(toy_model, tile, tmp_path):
+    options = f"--model {toy_model} --threads 1 --no-daemon --json {tmp_path}/b.json --plot {tmp_path}/b.png"
+    for frames in ("1", "2"):
+        assert main(["bench", tile, "--frames", frames, *options.split()]) == 0
+    assert json.loads((tmp_path / "b.json").read_text())["rows"][0]["stages_ms"]["frame"]["samples"] == 2
+
+
 def test_a_daemon_that_cannot_start_says_why(tile):
     with pytest.raises(WalnutError, match=r"did not start.*'nothing' is neither a file"):
         measure_daemon(Path(tile), "nothing", 1, 30, 1)
 
 
 @pytest.mark.parametrize(
-    "option", ["--frames=0", "--threads=1,x", "--size=640", "--size=9x9", "--plot=a.txt"]
+    "option", ["--frames=0", "--threads=1,x", "--size=640", "--size=9x9", "--plot=a.txt", "--json=a.jpg"]
 )
 def test_bad_options_are_refused(option, capsys):
     with pytest.raises(SystemExit):
