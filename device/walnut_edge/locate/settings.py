@@ -2,21 +2,22 @@
 
 import math
 from pathlib import Path
-from typing import Self
+from typing import Annotated, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import Field, model_validator
+from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from walnut_edge.table import Table
 
 Vector = tuple[float, float, float]
+Offset = Annotated[float, Field(ge=-100, le=100)]
 
 
 class Mount(Table):
     """The pose of the camera's optical frame in the robot's frame, as ROS's tf gives it."""
 
-    translation_m: Vector = (0, 0, 0)
+    translation_m: tuple[Offset, Offset, Offset] = (0, 0, 0)
     rotation_xyzw: tuple[float, float, float, float]
 
     @model_validator(mode="after")
@@ -53,11 +54,19 @@ class Reach(Table):
 
 class LocateSettings(Table):
     calibration: Path | None = None
-    fruit_diameter_mm: float = Field(default=45, gt=0)
+    # From a cherry to a pomelo, which leaves out a walnut given in metres, centimetres or inches.
+    fruit_diameter_mm: float = Field(default=45, ge=10, le=300)
     fruit_diameter_sd_mm: float = Field(default=5, ge=0)
     track_expiry_s: float = Field(default=2, gt=0, le=60)
     mount: Mount | None = None
     reach: Reach | None = None
+
+    @field_validator("fruit_diameter_sd_mm")
+    @classmethod
+    def _suits_the_diameter(cls, sd_mm: float, info: ValidationInfo) -> float:
+        if sd_mm > info.data.get("fruit_diameter_mm", math.inf) / 2:
+            raise ValueError("must be at most half of fruit_diameter_mm")
+        return sd_mm
 
 
 class FitnessLimits(Table):

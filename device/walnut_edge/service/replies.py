@@ -171,4 +171,6 @@ def _places(located: Located) -> list[Place]:
 
 
 def _vectors(rows: Floats) -> list[Vector | None]:
-    return [None if math.isnan(z) else {"x": x, "y": y, "z": z} for x, y, z in rows.round(4).tolist()]
+    return [
+        {"x": x, "y": y, "z": z} if math.isfinite(x + y + z) else None for x, y, z in rows.round(4).tolist()
+    ]
