@@ -15,7 +15,15 @@ from walnut_edge.errors import WalnutError
 
 MAX_PIXELS: Final = 80_000_000
 MAX_FILE_BYTES: Final = 512 * 2**20
-SUFFIXES: Final = frozenset({".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"})
+SUFFIXES: Final = frozenset(
+    {".bmp", ".jfif", ".jif", ".jpe", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"}
+)
+_RAW_SUFFIXES: Final = frozenset(
+    {".arw", ".cr2", ".cr3", ".dng", ".nef", ".nrw", ".orf", ".pef", ".raf", ".rw2", ".srw"}
+)
+# These cannot be read, and cameras often save a JPEG of the same shot beside them.
+ORIGINAL_SUFFIXES: Final = _RAW_SUFFIXES | {".heic", ".heif", ".hif"}
+_PICTURE_SUFFIXES: Final = SUFFIXES | ORIGINAL_SUFFIXES | {".avif", ".gif", ".jxl"}
 MARKED_SUFFIX: Final = ".marked.jpg"
 _FORMATS: Final = ("JPEG", "PNG", "BMP", "WEBP", "TIFF")
 _JPEG_END: Final = b"\xff\xd9"
@@ -106,6 +114,9 @@ def read_image(path: str | Path) -> NDArray[np.uint8]:
     try:
         if Path(path).stat().st_size > MAX_FILE_BYTES:
             raise ImageTooLargeError(f"the file is over the limit of {MAX_FILE_BYTES >> 20} MiB")
+        # Most raw files are TIFFs, whose thumbnail would be taken for the picture.
+        if Path(path).suffix.lower() in _RAW_SUFFIXES:
+            raise ImageError("camera raw files cannot be read; export it as JPEG")
         return decode_image(Path(path).read_bytes())
     except OSError as error:
         raise ImageError(f"{path}: {error.strerror}") from error
@@ -117,7 +128,8 @@ def find_images(paths: Iterable[str | Path]) -> list[Path]:
     """Each file as given, and each folder's images at any depth by name, without repeats.
 
     In folders, hidden names and marked pictures are passed over, and finding no image is an error.
-    A missing file is left for `read_image` to report.
+    A missing file or a picture in another format is left for `read_image` to report, except for a raw or
+    HEIC file beside a readable picture of the same stem.
     """
     found: dict[Path, None] = {}
     for path in map(Path, paths):
@@ -135,5 +147,9 @@ def _images_under(folder: Path) -> Iterable[Path]:
     # Hidden names are thumbnails, trash and macOS's "._" companions.
     for parent, folders, names in os.walk(folder, onerror=refuse):
         folders[:] = [name for name in folders if not name.startswith(".")]
-        files = (Path(parent, name) for name in names if name[0] != "." and not name.endswith(MARKED_SUFFIX))
-        yield from (file for file in files if file.suffix.lower() in SUFFIXES)
+        files = [Path(parent, name) for name in names if name[0] != "." and not name.endswith(MARKED_SUFFIX)]
+        readable = {file.stem for file in files if file.suffix.lower() in SUFFIXES}
+        for file in files:
+            suffix = file.suffix.lower()
+            if suffix in _PICTURE_SUFFIXES and not (suffix in ORIGINAL_SUFFIXES and file.stem in readable):
+                yield file

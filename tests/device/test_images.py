@@ -125,3 +125,17 @@ def test_folders_are_searched_in_order_without_repeats(tmp_path):
     assert found == [tmp_path / name for name in ("e.txt", "a/c.png", "b.JPG")]
     with pytest.raises(ImageError, match="no images in this folder"):
         find_images([tmp_path / "none"])
+
+
+def test_pictures_in_other_formats_are_listed_unless_they_have_a_readable_twin(tmp_path):
+    listed = ["IMG.HEIC", "a.avif", "b.dng", "b.gif", "c.JPG", "c.jxl", "sub/c.heic", "x.jfif"]
+    (tmp_path / "sub").mkdir()
+    for name in (*listed, "c.HEIC", "c.NEF", "c.xmp"):
+        (tmp_path / name).touch()
+    assert find_images([tmp_path]) == [tmp_path / name for name in listed]
+
+
+def test_a_raw_files_thumbnail_is_not_taken_for_the_picture(tmp_path):
+    (tmp_path / "a.DNG").write_bytes(saved("TIFF"))
+    with pytest.raises(ImageError, match=r"a\.DNG: camera raw"):
+        read_image(tmp_path / "a.DNG")

@@ -12,7 +12,7 @@ from walnut_edge.capture.settings import CaptureSettings
 from walnut_edge.capture.stream import NetworkStream
 from walnut_edge.capture.usb import UsbCamera
 from walnut_edge.capture.video import VideoFile
-from walnut_edge.images import SUFFIXES
+from walnut_edge.images import ORIGINAL_SUFFIXES, SUFFIXES
 
 USB_PREFIXES = ("/dev/video", "/dev/v4l/")
 STREAM_SCHEMES = ("rtsp", "rtsps", "http", "https")
@@ -36,4 +36,5 @@ def choose_source(text: str, settings: CaptureSettings) -> Source:
     path = Path(text)
     if path.is_dir():
         return Folder(path, settings)
-    return Still(path, settings) if path.suffix.lower() in SUFFIXES else VideoFile(path, settings)
+    is_picture = path.suffix.lower() in SUFFIXES | ORIGINAL_SUFFIXES
+    return Still(path, settings) if is_picture else VideoFile(path, settings)
