@@ -58,6 +58,7 @@ class Source(ABC):
     times_exposure = False  # every frame has `exposure_began_s`
     frozen_after_s: float | None = None  # identical pictures for longer than this are a fault
     focal_px: float | None = None  # for a rendered view, which needs no calibration
+    ending = "has been played to its end"  # follows the name, once `frames` has ended
 
     @abstractmethod
     def frames(self) -> Generator[Frame, None, None]:

@@ -10,6 +10,9 @@ from walnut_edge.capture.opencv import opened, pictures
 from walnut_edge.capture.pace import ticks
 from walnut_edge.capture.settings import CaptureSettings
 
+# Some containers give only a duration, which takes in a sound track that may run a little longer.
+SLACK_S = 0.25
+
 
 class VideoFile(Source):
     kind = "video"
@@ -23,9 +26,14 @@ class VideoFile(Source):
     def frames(self) -> Generator[Frame, None, None]:
         failure = f"{self.name} is not a video that can be read"
         with opened(str(self._path), cv2.CAP_FFMPEG, failure) as capture:
-            clock = ticks(self._fps or max(capture.get(cv2.CAP_PROP_FPS), 0) or 30)
-            image = None
-            for image, now_s in zip(pictures(capture), clock, strict=False):
+            own_fps = max(capture.get(cv2.CAP_PROP_FPS), 0) or 30
+            declared = round(capture.get(cv2.CAP_PROP_FRAME_COUNT))
+            played, reached_s = 0, 0.0
+            for image, now_s in zip(pictures(capture), ticks(self._fps or own_fps), strict=False):
+                played, reached_s = played + 1, capture.get(cv2.CAP_PROP_POS_MSEC) / 1000
                 yield Frame(image, now_s)
-            if image is None:
+            if not played:
                 raise SourceError(failure)
+            # At a variable rate, a whole video can have fewer frames than its duration implies.
+            if declared / own_fps - max(played / own_fps, reached_s + 1 / own_fps) > SLACK_S:
+                self.ending = f"ended early, after {played} of {declared} frames: it may be cut or damaged"

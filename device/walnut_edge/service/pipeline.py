@@ -97,7 +97,7 @@ class Pipeline:
                 continue
             self._stopping.wait(LAST_FRAME_S)
             if not (self._loop or self._stopping.is_set()):
-                self._offer(Fault(Code.SOURCE_ENDED, f"{self.source.name} has been played to its end"))
+                self._offer(Fault(Code.SOURCE_ENDED, f"{self.source.name} {self.source.ending}"))
                 self._stopping.wait()
         self._offer(None)
 

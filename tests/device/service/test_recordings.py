@@ -18,6 +18,17 @@ def test_a_recording_drops_no_frame_and_then_has_ended(serve, folder):
     assert (status["live"], status["rates"]["frames"], status["rates"]["dropped_frames"]) == (False, 12, 0)
 
 
+@pytest.mark.parametrize(("kept", "words"), [(1, "has been played to its end"), (0.5, "ended early, after")])
+def test_a_video_that_was_cut_short_says_so(serve, scene, tmp_path, kept, words):
+    path = tmp_path / "clip.avi"
+    writer = cv2.VideoWriter(str(path), cv2.VideoWriter.fourcc(*"MJPG"), 10, (640, 360))
+    for n in range(12):
+        writer.write(scene(seed=n))
+    writer.release()
+    path.write_bytes(path.read_bytes()[: round(kept * path.stat().st_size)])
+    assert words in serve(source=str(path), capture={"fps": 1000}).problem("source-ended")["detail"]
+
+
 def test_a_recording_may_loop_but_is_never_live_or_fresh(serve, folder):
     api = serve(source=str(folder), capture={"fps": 100, "loop": True})
     assert api.result(after_seq=12)["live"] is False
