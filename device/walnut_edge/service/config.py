@@ -6,7 +6,7 @@ from pathlib import Path
 from pydantic import Field, SecretStr, ValidationError, field_validator
 
 from walnut_edge.capture.settings import CaptureSettings
-from walnut_edge.detect.shipped import DEFAULT_MODEL
+from walnut_edge.detect.shipped import DEFAULT_MODEL, shipped_models
 from walnut_edge.errors import WalnutError
 from walnut_edge.images import MAX_PIXELS
 from walnut_edge.locate.settings import FitnessLimits, LocateSettings
@@ -53,11 +53,20 @@ def url(host: str, port: int) -> str:
 
 
 def load_config(path: Path | None, **overrides: object) -> Config:
-    """The file, under the overrides that are not None. Its calibration is found relative to it."""
-    config = read_toml(path, Config) if path else Config()
-    if path and config.locate.calibration:
-        overrides["locate"] = dict(config.locate) | {"calibration": path.parent / config.locate.calibration}
+    """The file, under the overrides that are not None. Paths in the file are relative to it."""
+    values = _anchored(read_toml(path, Config), path.absolute().parent) if path else {}
     try:
-        return Config.model_validate(dict(config) | {k: v for k, v in overrides.items() if v is not None})
+        return Config.model_validate(values | {k: v for k, v in overrides.items() if v is not None})
     except ValidationError as error:
         raise WalnutError(first_fault(error)) from error
+
+
+def _anchored(config: Config, folder: Path) -> dict[str, object]:
+    values, source = dict(config), config.source.get_secret_value()
+    if config.model not in (DEFAULT_MODEL, *shipped_models()):
+        values["model"] = str(folder / config.model)
+    if source not in ("", "camera", "demo") and ":/" not in source:
+        values["source"] = str(folder / source)
+    if config.locate.calibration:
+        values["locate"] = dict(config.locate) | {"calibration": folder / config.locate.calibration}
+    return values

@@ -45,6 +45,11 @@ def test_the_network_needs_a_token(refusal, monkeypatch):
         ("token = 'short-secret'", "'token': must be 16"),
         ("source = 'rtsp:/admin:secret@camera'", "the source is not"),
         ("[locate.mount]\nrotation_xyzw = [0, 0, 0, 2]", "'locate.mount': rotation_xyzw"),
+        ("locate.fruit_diameter_mm = 0.045", "'locate.fruit_diameter_mm'"),
+        ("locate.fruit_diameter_mm = 4.5", "'locate.fruit_diameter_mm'"),
+        ("locate.fruit_diameter_mm = 1e308", "'locate.fruit_diameter_mm'"),
+        ("locate.fruit_diameter_sd_mm = 23", "'locate.fruit_diameter_sd_mm': must be at most half"),
+        ("locate.mount.translation_m = [1e308, 0, 0]", "'locate.mount.translation_m.0'"),
         ("port =", "not valid TOML"),
     ],
 )
@@ -63,6 +68,25 @@ def test_options_override_the_file(tmp_path):
     (tmp_path / "walnut.toml").write_text("port = 1\nhost = '::1'\nlocate.calibration = 'lens.yaml'")
     config = load_config(tmp_path / "walnut.toml", port=2, host=None)
     assert (config.port, config.host, config.locate.calibration) == (2, "::1", tmp_path / "lens.yaml")
+
+
+def test_paths_in_the_file_are_relative_to_it_and_options_are_not(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    path = tmp_path / "conf/walnut.toml"
+    path.parent.mkdir()
+    path.write_text("model = 'm.onnx'\nsource = './demo'")
+    config = load_config(path.relative_to(tmp_path))
+    assert config.model == str(tmp_path / "conf/m.onnx")
+    assert config.source.get_secret_value() == str(tmp_path / "conf/demo")
+    config = load_config(path, model="n.onnx", source="clip.mp4")
+    assert (config.model, config.source.get_secret_value()) == ("n.onnx", "clip.mp4")
+
+
+@pytest.mark.parametrize("source", ["camera", "demo", "/dev/video0", "rtsp://camera.example/a", "/a.mp4", ""])
+def test_names_in_the_file_are_not_taken_for_paths(tmp_path, source):
+    (tmp_path / "walnut.toml").write_text(f"model = 'gdad'\nsource = '{source}'")
+    config = load_config(tmp_path / "walnut.toml", model=None, source=None)
+    assert (config.model, config.source.get_secret_value()) == ("gdad", source)
 
 
 @pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGINT])
