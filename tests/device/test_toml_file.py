@@ -11,6 +11,8 @@ class Server(BaseModel, extra="forbid"):
 
 class Settings(BaseModel, extra="forbid"):
     server: Server
+    spares: tuple[Server, ...] = ()
+    size: tuple[int, int] = (1, 1)
 
 
 def test_a_file_saved_on_windows_is_read(tmp_path):
@@ -23,6 +25,10 @@ def test_a_file_saved_on_windows_is_read(tmp_path):
     [
         (b"[server]\nprot = 1", "unknown key 'server.prot'"),
         (b"[server]\nport = 'x'", "'server.port': Input should be a valid integer"),
+        (b"server.port = 1\n[spares]\nport = 2", r"'spares': must be a list.*\[\[spares\]\]"),
+        (b"server.port = 1\nsize = 2", "'size': must be a list$"),
+        (b"server.port = 1\nsize = [2]", "'size': too few values"),
+        (b"server.port = 1\nsize = [2, 2, 2]", "'size': too many values; the most is 2"),
         (b"[server]\nport =", "not valid TOML"),
         ("[server]".encode("utf-16"), "not UTF-8"),
         (None, "No such file"),

@@ -13,6 +13,10 @@ from walnut_edge.capture.settings import CaptureSettings
 BGR_FORMAT = "RGB888"
 MANUAL_FOCUS = 0
 SHORT_EXPOSURE = 1  # of libcamera's AeExposureMode
+CANNOT_IMPORT = "cannot import picamera2"
+NOT_INSTALLED = (
+    "picamera2 is not installed: on a Pi run setup.sh; with no camera try `walnut serve --source demo`"
+)
 
 
 class PiCamera(Source):
@@ -124,7 +128,9 @@ def import_picamera2() -> Any:
     try:
         import picamera2
     except Exception as error:  # A numpy ABI clash is a ValueError.
-        raise SourceError(f"cannot import picamera2: {type(error).__name__}: {error}") from error
+        if isinstance(error, ModuleNotFoundError) and error.name == "picamera2":
+            raise SourceError(NOT_INSTALLED) from error
+        raise SourceError(f"{CANNOT_IMPORT}: {type(error).__name__}: {error}") from error
     return picamera2
 
 

@@ -21,6 +21,8 @@ from walnut_edge.validation import first_fault
 
 
 def open_model(path: Path, threads: int | None) -> tuple[Session, ModelInfo]:
+    if path.suffix.lower() == ".safetensors":
+        raise WalnutError(f"{path}: these are weights for training; `walnut export` makes a model of them")
     session = open_session(path, threads)
     info = _read_info(session, path)
     _check_tensors(session, info, path)

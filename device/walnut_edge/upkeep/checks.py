@@ -13,7 +13,7 @@ import numpy as np
 from walnut_edge import board
 from walnut_edge.capture.devices import holders
 from walnut_edge.capture.frame import SourceError
-from walnut_edge.capture.picamera import import_picamera2
+from walnut_edge.capture.picamera import CANNOT_IMPORT, NOT_INSTALLED, import_picamera2
 from walnut_edge.client import NoResult
 from walnut_edge.detect.detector import Detector
 from walnut_edge.detect.shipped import DEFAULT_MODEL, shipped_models
@@ -31,6 +31,7 @@ DAY_S = 24 * 3600
 COOLING = "fit the active cooler, and shade and vent the case"
 SUPPLY = "use a 5 V 5 A supply with a short, thick cable; under-voltage can corrupt the SD card"
 CALIBRATE = "run `walnut calibrate` on frames from this camera, and set locate.calibration to the result"
+SETUP = "run setup.sh, which installs python3-picamera2 from apt"
 BLIND_FIXES = {
     Code.TOO_DARK: "uncover the lens, add light, or raise capture.exposure_us",
     Code.OVEREXPOSED: "turn the camera from the sun, or lower capture.exposure_us",
@@ -71,7 +72,7 @@ def numpy(device: Device) -> Findings:
         if "numpy" in str(error).lower():
             fix = f"NumPy {np.__version__} is not the one that apt's picamera2 was built for: run setup.sh"
         else:
-            fix = "run setup.sh, which installs python3-picamera2 from apt"
+            fix = SETUP
         yield Finding("FAULT", str(error), fix)
     else:
         yield Finding("ok", f"picamera2 imports with NumPy {np.__version__}")
@@ -134,7 +135,9 @@ def port(device: Device) -> Findings:
 
 def camera(device: Device) -> Findings:
     picture = device.picture
-    if isinstance(picture, SourceError):
+    if isinstance(picture, SourceError) and str(picture).startswith((NOT_INSTALLED, CANNOT_IMPORT)):
+        yield Finding("FAULT", str(picture), SETUP)
+    elif isinstance(picture, SourceError):
         held = ", ".join(holders(device.nodes))
         fix = "check the cable and the config's source; `rpicam-hello --list-cameras` lists Pi cameras"
         yield Finding("FAULT", str(picture), f"{fix}; camera devices are held by {held}" if held else fix)
@@ -146,7 +149,12 @@ def camera(device: Device) -> Findings:
 
 def calibration(device: Device) -> Findings:
     if not (path := device.config.locate.calibration):
-        yield Finding("skipped", "there is none, so results have no positions in metres")
+        if device.source == "demo":
+            yield Finding("ok", "the demo has its own")
+        elif not isinstance(device.status, NoResult) and device.status.camera["calibrated"]:
+            yield Finding("ok", f"the running daemon has one for {device.status.camera['name']}")
+        else:
+            yield Finding("skipped", "there is none, so results have no positions in metres")
         return
     try:
         lens = Calibration.read(path)

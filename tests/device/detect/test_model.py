@@ -79,3 +79,8 @@ assert os.environ["ORT_DISABLE_TELEMETRY"] == "1"
     subprocess.run(
         [sys.executable, "-c", program], check=True, env=os.environ | {"ORT_DISABLE_TELEMETRY": ""}
     )
+
+
+def test_weights_are_pointed_to_export(tmp_path):
+    (tmp_path / "a.safetensors").touch()
+    assert "weights for training; `walnut export`" in refusal(tmp_path / "a.safetensors")

@@ -86,6 +86,25 @@ def test_a_numpy_clash_is_named(doctor, tmp_path, monkeypatch):
     assert (status, "fix: NumPy" in text) == (1, True)
 
 
+@pytest.mark.parametrize(
+    ("missing", "words"), [("picamera2", "--source demo"), ("libcamera", "No module named libcamera")]
+)
+def test_a_missing_module_is_not_blamed_on_the_cable(doctor, tmp_path, monkeypatch, missing, words):
+    (tmp_path / "picamera2.py").write_text(
+        f"raise ModuleNotFoundError('No module named {missing}', name='{missing}')"
+    )
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    status, text = doctor("", "--only", "camera")
+    assert (status, words in text, "setup.sh" in text, "cable" in text) == (1, True, True, False)
+
+
+def test_the_demo_counts_as_calibrated(doctor, serve):
+    assert "there is none" in doctor("", "--only", "calibration")[1]
+    assert "the demo has its own" in doctor("source = 'demo'", "--only", "calibration")[1]
+    port = serve(source="demo", capture={"fps": 1}).base_url.port
+    assert "has one for rendered canopy" in doctor(f"port = {port}", "--only", "calibration")[1]
+
+
 def test_a_port_held_by_something_else(doctor, monkeypatch):
     monkeypatch.setattr("walnut_edge.client._NETWORK_S", 0.05)
     with socket.create_server(("127.0.0.1", 0)) as holder:
