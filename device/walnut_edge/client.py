@@ -1,11 +1,11 @@
 """A client for the daemon. It imports only the standard library."""
 
 import json
-from http.client import HTTPException
+import re
+from contextlib import closing, suppress
+from http.client import HTTPConnection, HTTPException, HTTPSConnection
 from typing import TYPE_CHECKING, Any
-from urllib.error import HTTPError
-from urllib.parse import urlencode
-from urllib.request import ProxyHandler, Request, build_opener
+from urllib.parse import urlencode, urlsplit
 
 from walnut_edge.errors import WalnutError
 
@@ -30,9 +30,8 @@ class Client:
         self, url: str = "http://127.0.0.1:8000", token: str | None = None, *, allow_not_live: bool = False
     ) -> None:
         self._url = url.rstrip("/")
-        self._headers = {"Authorization": f"Bearer {token}"} if token else {}
+        self._token = (token or "").strip()  # One read from a file ends in a newline.
         self._allow_not_live = allow_not_live
-        self._opener = build_opener(ProxyHandler({}))  # The token is not for a proxy.
 
     def detections(
         self,
@@ -55,6 +54,10 @@ class Client:
 
     def detect(self, image: bytes, timeout_s: float = 60.0) -> "UploadResult":
         """The walnuts in the bytes of an image file."""
+        if not isinstance(image, (bytes, bytearray, memoryview)):
+            raise NoResult(
+                "bad-image", f"detect needs the bytes of an image file, not {type(image).__name__}"
+            )
         result: UploadResult = self._ask("/v1/detect", image, timeout_s)
         return result
 
@@ -63,14 +66,22 @@ class Client:
         return self._ask("/v1/status", None, 0)
 
     def _ask(self, path: str, body: bytes | None, timeout_s: float) -> Any:
-        request = Request(self._url + path, body, self._headers)
+        # http.client would refuse it too, but with the token in its message.
+        if not re.fullmatch(r"[!-~]*", self._token):
+            raise NoResult("unauthorized", "the token is wrong: it must be ASCII characters without spaces")
+        headers = {"Authorization": f"Bearer {self._token}"} if self._token else {}
         try:
-            try:
-                reply = self._opener.open(request, timeout=timeout_s + _NETWORK_S)
-            except HTTPError as refusal:
-                reply = refusal
-            with reply:
-                answer = json.load(reply)
+            url = urlsplit(self._url)
+            if url.scheme not in ("http", "https"):
+                raise NoResult("unreachable", f"{self._url} does not begin with http:// or https://")
+            connect = HTTPSConnection if url.scheme == "https" else HTTPConnection
+            with closing(connect(url.netloc, timeout=timeout_s + _NETWORK_S)) as connection:
+                connection.connect()
+                # An upload may be refused before it has all been sent, and the refusal can still be read.
+                with suppress(ConnectionError):
+                    connection.request("GET" if body is None else "POST", url.path + path, body, headers)
+                with connection.getresponse() as reply:
+                    answer = json.load(reply)
             if reply.status != 200:
                 raise NoResult(answer["code"], answer["detail"])
             return answer

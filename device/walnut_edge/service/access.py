@@ -29,6 +29,7 @@ REPLY_HEADERS = [
     ),
 ]
 NEEDS_TOKEN = Fault(Code.UNAUTHORIZED, "send the token as 'Authorization: Bearer TOKEN'")
+WRONG_TOKEN = Fault(Code.UNAUTHORIZED, "the token is wrong")
 
 
 def is_loopback(host: str) -> bool:
@@ -73,7 +74,7 @@ class Guard:
             return None
         if path in PAGES and "text/html" in request.headers.get("accept", ""):
             return _ask_for_token()
-        return NEEDS_TOKEN.response()
+        return (WRONG_TOKEN if scheme.lower() == "bearer" and offered else NEEDS_TOKEN).response()
 
     def _foreign(self, request: Request) -> str | None:
         headers = request.headers
