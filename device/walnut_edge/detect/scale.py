@@ -83,11 +83,18 @@ class Scanner:
                 views[scale] = _View.of(self.tiled(bgr, scale, threshold), info)
             return views[scale]
 
+        def evidence(scale: float) -> tuple[float, float, bool]:
+            seen = view(scale)
+            # Large fruit also show at the smaller scale that suits them. Magnified blur does not.
+            smaller = view(min(scale, _suited_scale(seen.fruit_px, scales, info)))
+            # By number alone, a close-up's leaves outvote its nut. By area, one false bush outvotes a crop.
+            return min(seen.weight, smaller.weight) * seen.fruit_px, seen.weight, len(seen.found) > 0
+
         for scale in scales:
             if view(scale).plenty:
                 break
-        best = max(views, key=lambda scale: (views[scale].evidence, len(views[scale].found) > 0))
-        if views[best].evidence:
+        best = max(list(views), key=evidence)
+        if views[best].weight:
             suited = _suited_scale(views[best].fruit_px, scales, info)
             if view(suited).weight >= views[best].weight / 2:
                 best = suited
@@ -116,11 +123,6 @@ class _View:
         median_px = sizes_px[order[running.searchsorted(running[-1] / 2)]]
         plenty = int((margins > 0.5).sum()) >= max(_PLENTY, _PLENTY_SHARE * len(boxes))
         return cls(found, float(running[-1]), float(median_px), plenty)
-
-    @property
-    def evidence(self) -> float:
-        """By number alone, a close-up's leaves outvote its nut. By area, one false bush outvotes a crop."""
-        return self.weight * self.fruit_px
 
 
 def _suited_scale(fruit_px: float, scales: list[float], info: ModelInfo) -> float:
