@@ -1,0 +1,25 @@
+"""The files in models/ are what they say they are."""
+
+import pytest
+
+from walnut_edge import Detector
+from walnut_training.data.labels import read_split
+from walnut_training.evaluate import evaluate
+from walnut_training.model import find_weights, load_weights
+
+SHIPPED = ["gdad", "gdad-fast"]
+
+
+@pytest.mark.parametrize("name", SHIPPED)
+def test_stored_accuracy_is_real(name, walnut_data):
+    detector = Detector(name)
+    measured = 100 * evaluate(detector, read_split(walnut_data / "green-fruit", "val")).map50
+    assert measured == pytest.approx(detector.info.accuracy.map50, abs=0.3)
+    assert measured >= 82
+
+
+@pytest.mark.parametrize("name", SHIPPED)
+def test_the_weights_to_fine_tune_match_the_model(name):
+    info = Detector(name).info
+    assert load_weights(find_weights(name)).network.parameter_count() == info.parameters <= 1.9e6
+    assert info.gflops <= 2.5
