@@ -13,16 +13,14 @@ import torch
 from pydantic import BaseModel, ConfigDict, ValidationError
 from torch import Tensor, nn
 
-import walnut_edge
 from walnut_edge.detect.contract import METADATA_KEY
+from walnut_edge.detect.shipped import MODELS_DIR
 from walnut_edge.errors import WalnutError
 from walnut_edge.files import write_whole
 from walnut_training.nets.network import Network
 from walnut_training.nets.plain import plain
 from walnut_training.nets.yolov5 import gda, yolov5s
 from walnut_training.recipe import NetworkName
-
-SHIPPED = Path(walnut_edge.__file__).with_name("models")
 
 
 class Origin(BaseModel):
@@ -64,7 +62,7 @@ def read_tensors(path: Path) -> tuple[dict[str, Tensor], str]:
 
 
 def find_weights(name_or_path: str) -> Path:
-    shipped = {path.stem: path for path in sorted(SHIPPED.glob("*.safetensors"))}
+    shipped = {path.stem: path for path in sorted(MODELS_DIR.glob("*.safetensors"))}
     path = shipped.get(name_or_path, Path(name_or_path))
     if path.suffix == ".onnx":
         raise WalnutError(f"{path}: this is an exported model; give the .safetensors file that it came from")

@@ -9,6 +9,7 @@ import yaml
 from numpy.typing import NDArray
 
 from walnut_edge.errors import WalnutError
+from walnut_edge.files import write_whole
 from walnut_edge.images import find_images
 
 log = logging.getLogger(__name__)
@@ -68,7 +69,7 @@ def read_split(root: Path, split: str) -> list[Example]:
 def write_labels(path: Path, boxes: NDArray[np.float32]) -> None:
     """Write fractional corner boxes, all of class 0."""
     rows = np.hstack([(boxes[:, :2] + boxes[:, 2:]) / 2, boxes[:, 2:] - boxes[:, :2]])
-    path.write_text("".join(f"0 {x:.6f} {y:.6f} {w:.6f} {h:.6f}\n" for x, y, w, h in rows))
+    write_whole(path, "".join(f"0 {x:.6f} {y:.6f} {w:.6f} {h:.6f}\n" for x, y, w, h in rows).encode())
 
 
 def _read_rows(path: Path, classes: int) -> NDArray[np.float32]:

@@ -26,6 +26,5 @@ def rendered_examples(root: Path, count: int, side_px: int) -> list[Example]:
         scene = render_scene(rng, side_px, side_px, float(min(nut_px, side_px / 2)))
         (images / f"{index:06}.jpg").write_bytes(cv2.imencode(".jpg", scene.image)[1].tobytes())
         # The label appears last and whole, so a scene that has one is complete.
-        write_labels(root / "partial", scene.boxes / np.float32(side_px))
-        (root / "partial").replace(label)
+        write_labels(label, scene.boxes / np.float32(side_px))
     return read_split(root, "train")[:count]
