@@ -10,8 +10,12 @@ from walnut_edge.detect.decode import decode_boxes
 from walnut_training.distill import distillation_loss
 from walnut_training.loss import DetectionLoss, alpha_ciou, decode
 from walnut_training.nets import plain, yolov5
+from walnut_training.recipe import Stage
 
-CPU = torch.device("cpu")
+
+def loss_for(levels, crop_px, **settings):
+    stage = Stage(name="s", network="plain", epochs=1, crop_px=crop_px, **settings)
+    return DetectionLoss(levels, stage, torch.device("cpu"))
 
 
 def outputs(loss, seed=0):
@@ -30,14 +34,14 @@ def test_alpha_ciou_follows_the_formula(alpha):
 
 
 def test_training_decodes_as_the_device_does():
-    loss = DetectionLoss(yolov5.LEVELS, 64, 1, CPU)
+    loss = loss_for(yolov5.LEVELS, 64)
     offsets = outputs(loss)[1][0].detach()
     on_device = decode_boxes(offsets.numpy(), loss.priors.numpy())
     np.testing.assert_allclose(decode(offsets, loss.priors), on_device, atol=1e-3)
 
 
 def test_an_image_with_no_fruit_only_lowers_scores():
-    loss = DetectionLoss(plain.LEVELS, 64, 2, CPU)
+    loss = loss_for(plain.LEVELS, 64)
     logits, offsets = outputs(loss)
     sum(loss(logits, offsets, torch.empty(0, 6)).values()).backward()
     assert (logits.grad > 0).all()
@@ -47,7 +51,7 @@ def test_an_image_with_no_fruit_only_lowers_scores():
 @settings(max_examples=60, deadline=None, derandomize=True)
 @given(st.sampled_from([plain.LEVELS, yolov5.LEVELS]), st.floats(0, 1), st.floats(0, 1), st.floats(7, 250))
 def test_every_fruit_has_a_prior_near_it(levels, across, down, size):
-    loss = DetectionLoss(levels, 256, 2, CPU)
+    loss = loss_for(levels, 256)
     x, y = across * (256 - size), down * (256 - size)
     logits = torch.full((2, len(loss.priors), 1), -5.0, requires_grad=True)
     offsets = torch.zeros(2, len(loss.priors), 4, requires_grad=True)
@@ -61,9 +65,19 @@ def test_every_fruit_has_a_prior_near_it(levels, across, down, size):
 
 @pytest.mark.parametrize("temperature", [1, 4])
 def test_distillation_is_least_when_the_student_agrees(temperature):
-    loss = DetectionLoss(plain.LEVELS, 64, 2, CPU)
+    loss = loss_for(plain.LEVELS, 64)
     with torch.no_grad():
         teacher, (logits, offsets) = outputs(loss), outputs(loss, seed=1)
         assert abs(distillation_loss(teacher, teacher, loss.priors, temperature)) < 1e-3
         assert distillation_loss((logits, teacher[1]), teacher, loss.priors, temperature) > 0.1
         assert distillation_loss((teacher[0], offsets), teacher, loss.priors, temperature) > 0.1
+
+
+@pytest.mark.parametrize(("assignment", "wanted"), [("soft", 0.75), ("sharp", 1)])
+def test_the_best_candidate_is_asked_for_a_score_that_suits_its_fit(assignment, wanted):
+    loss = loss_for(plain.LEVELS, 64, assignment=assignment)
+    logits = torch.zeros(8, len(loss.priors), 1, requires_grad=True)
+    # Three quarters of the 16 px prior at (20, 20).
+    terms = loss(logits, torch.zeros(8, len(loss.priors), 4), torch.tensor([[0, 12, 14, 28, 26, 0.0]]))
+    terms["score"].backward()
+    assert float(0.5 - 8 * logits.grad.min()) == pytest.approx(wanted, abs=1e-4)

@@ -51,7 +51,7 @@ class Fit:
         self._teacher = to_device(teacher.fused(), pool.device) if teacher else None
         self._optimiser = Optimiser(self._network, stage)
         self._optimiser.restore(_under("optimiser", saved))
-        self._loss = DetectionLoss(network.levels, stage.crop_px, stage.iou_alpha, pool.device)
+        self._loss = DetectionLoss(network.levels, stage, pool.device)
         self._bfloat16 = _has_bfloat16(pool.device)
 
     def run(self, score: Callable[[Network], Accuracy | None]) -> None:

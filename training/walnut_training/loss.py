@@ -7,10 +7,14 @@ from torch import Tensor
 from torch.nn import functional
 
 from walnut_edge.detect.contract import Level, priors
+from walnut_training.recipe import Stage
 
 EPSILON = 1e-7
 MAX_ANCHOR_RATIO = 3.0  # An anchor this much larger or smaller than a fruit cannot answer for it.
 BOX_WEIGHT = 2.0
+# The power of IoU that ranks a fruit's candidates, and the IoU that earns the best of them a score of 1.
+# A pixel's error costs a small nut much of its IoU, so `sharp` stops asking for more at 0.7.
+ASSIGNMENTS = {"soft": (2, 1.0), "sharp": (5, 0.7)}
 
 
 def decode(offsets: Tensor, prior: Tensor) -> Tensor:
@@ -36,11 +40,11 @@ def alpha_ciou(a: Tensor, b: Tensor, alpha: float) -> tuple[Tensor, Tensor]:
 
 
 class DetectionLoss:
-    def __init__(
-        self, levels: tuple[Level, ...], crop_px: int, iou_alpha: float, device: torch.device
-    ) -> None:
+    def __init__(self, levels: tuple[Level, ...], stage: Stage, device: torch.device) -> None:
+        crop_px = stage.crop_px
         self.priors = torch.from_numpy(priors(levels, crop_px, crop_px)).to(device)  # (N, 5)
-        self._alpha = iou_alpha
+        self._alpha = stage.iou_alpha
+        self._iou_power, self._full_iou = ASSIGNMENTS[stage.assignment]
         # One row for each anchor of each level: its first prior, stride, cells a side and anchors a cell.
         rows, first = [], 0
         for level in levels:
@@ -66,8 +70,9 @@ class DetectionLoss:
             )
             iou = claim * (claim == best[slot])
             # Task alignment: the candidates that already score and fit best are asked to score highest.
-            aligned = logits[crop, index, class_id].sigmoid().sqrt() * iou**2
-            quality = aligned / aligned.amax(1, keepdim=True).clamp_min(1e-20) * iou.amax(1, keepdim=True)
+            aligned = logits[crop, index, class_id].sigmoid().sqrt() * iou**self._iou_power
+            fit = (iou.amax(1, keepdim=True) / self._full_iou).clamp_max(1)
+            quality = aligned / aligned.amax(1, keepdim=True).clamp_min(1e-20) * fit
             wanted = torch.zeros_like(logits).index_put((crop, index, class_id), quality, accumulate=True)
             total = quality.sum().clamp_min(len(logits))
 

@@ -59,6 +59,7 @@ class Stage(_Section):
     momentum: float = Field(0.9, gt=0, lt=1)
     weight_decay: float = Field(0.05, ge=0)
     iou_alpha: float = Field(2.0, ge=1)  # 1 is plain CIoU
+    assignment: Literal["soft", "sharp"] = "soft"
     augment: Augmentation = Augmentation()
     seed: int = Field(0, ge=0, lt=2**31)
     checks: PositiveInt = 4  # how many times the stage is exported and scored, the last at its end

@@ -16,9 +16,10 @@ def jitter_colour(crops: Tensor, dice: Dice) -> Tensor:
     mix = grey + (torch.eye(3, device=crops.device) - grey) * dice.log_uniform(0.75, 1.33, batch, 1, 1)
     gains = dice.log_uniform(0.75, 1.3, batch, 1, 1) * dice.log_uniform(0.94, 1.06, batch, 1, 3)
     pixels = crops.permute(0, 2, 3, 1)
-    mixed = torch.bmm(pixels.flatten(1, 2).float(), mix * gains / 255).add_(
-        dice.uniform(-0.06, 0.05, batch, 1, 1)
-    )
+    # Four pixels to a row, because a product with only three columns is four times slower.
+    by_fours = torch.kron(torch.eye(4, device=crops.device)[None], mix * gains / 255)
+    mixed = torch.bmm(pixels.reshape(batch, -1, 12).float(), by_fours)
+    mixed.add_(dice.uniform(-0.06, 0.05, batch, 1, 1))
     return mixed.clamp_(0, 1).view(pixels.shape).permute(0, 3, 1, 2)
 
 
