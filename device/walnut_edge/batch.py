@@ -45,14 +45,16 @@ def in_order(
         pool.shutdown(cancel_futures=True)
 
 
-def marked_paths(images: Sequence[Path], out: Path) -> dict[Path, Path]:
-    """Where each image's marked picture goes. Keeping folders and whole names means that no two collide."""
+def relative_paths(images: Sequence[Path]) -> dict[Path, Path]:
+    """Each image's path below the folder that they all share."""
     folders = {parent: parent.resolve() for parent in {image.parent for image in images}}
     root = os.path.commonpath(list(folders.values()))
-    targets = {
-        image: out / folders[image.parent].relative_to(root) / (image.name + MARKED_SUFFIX)
-        for image in images
-    }
+    return {image: folders[image.parent].relative_to(root) / image.name for image in images}
+
+
+def marked_paths(images: Sequence[Path], out: Path) -> dict[Path, Path]:
+    """Where each image's marked picture goes. Keeping folders and whole names means that no two collide."""
+    targets = {image: out / f"{name}{MARKED_SUFFIX}" for image, name in relative_paths(images).items()}
     inputs = {os.path.realpath(image) for image in images}
     for target in targets.values():
         if os.path.realpath(target) in inputs:

@@ -49,7 +49,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         module = (error.name or "").partition(".")[0]
         if module not in _EXTRAS:
             raise
-        extra = "train" if argv[0] in ("train", "export") else _EXTRAS[module]
+        extra = "train" if argv[0] in ("adapt", "export", "study", "train") else _EXTRAS[module]
         complain(f"`{argv[0]}` needs {module}: install {_DISTRIBUTION}[{extra}]")
     return 1
 

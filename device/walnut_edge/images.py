@@ -2,14 +2,15 @@
 
 import io
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Final, NoReturn, cast
+from typing import Any, BinaryIO, Final, NoReturn, cast
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from walnut_edge.errors import WalnutError
 
@@ -57,19 +58,26 @@ def as_bgr(image: NDArray[Any]) -> NDArray[np.uint8]:
 def decode_image(data: bytes, max_pixels: int = MAX_PIXELS) -> NDArray[np.uint8]:
     """The whole picture or an `ImageError`, never a part. The size is checked before anything is decoded."""
     stream = io.BytesIO(data)
+    with _opened(stream, max_pixels) as picture:
+        if picture.format in ("JPEG", "MPO"):
+            return _decode_jpeg(data, scan_start=stream.tell())
+        return _decode_other(picture)
+
+
+@contextmanager
+def _opened(stream: BinaryIO, max_pixels: int) -> Iterator[Image.Image]:
+    """Faults in the header, and in the caller's decoding, become `ImageError`s."""
     too_large = f"over the limit of {max_pixels / 1e6:g} megapixels"
     try:
         picture = Image.open(stream, formats=_FORMATS)
         if picture.width * picture.height > max_pixels:
             raise ImageTooLargeError(f"{picture.width}x{picture.height} is {too_large}")
-        if picture.format in ("JPEG", "MPO"):
-            return _decode_jpeg(data, scan_start=stream.tell())
-        return _decode_other(picture)
+        yield picture
     except Image.DecompressionBombError as error:
         raise ImageTooLargeError(f"the image is {too_large}") from error
     except UnidentifiedImageError as error:
-        cause = "not a JPEG, PNG, WebP, TIFF or BMP image, or its header is damaged" if data else "empty"
-        raise ImageError(cause) from error
+        cause = "not a JPEG, PNG, WebP, TIFF or BMP image, or its header is damaged"
+        raise ImageError(cause if stream.seek(0, os.SEEK_END) else "empty") from error
     except (OSError, SyntaxError, ValueError, TypeError, EOFError, cv2.error) as error:
         raise ImageError(f"truncated or damaged image ({' '.join(str(error).split())})") from error
 
@@ -109,19 +117,37 @@ def _decode_other(picture: Image.Image) -> NDArray[np.uint8]:
     return cast(NDArray[np.uint8], cv2.cvtColor(np.asarray(rgb), cv2.COLOR_RGB2BGR))
 
 
-def read_image(path: str | Path) -> NDArray[np.uint8]:
-    """`decode_image` of a file. Every fault is an `ImageError` that names the file."""
+@contextmanager
+def _naming(path: str | Path) -> Iterator[None]:
+    """Every fault is an `ImageError` that names the file."""
     try:
+        yield
+    except OSError as error:
+        raise ImageError(f"{path}: {error.strerror}") from error
+    except ImageError as error:
+        raise type(error)(f"{path}: {error}") from error
+
+
+def read_image(path: str | Path) -> NDArray[np.uint8]:
+    """`decode_image` of a file."""
+    with _naming(path):
         if Path(path).stat().st_size > MAX_FILE_BYTES:
             raise ImageTooLargeError(f"the file is over the limit of {MAX_FILE_BYTES >> 20} MiB")
         # Most raw files are TIFFs, whose thumbnail would be taken for the picture.
         if Path(path).suffix.lower() in _RAW_SUFFIXES:
             raise ImageError("camera raw files cannot be read; export it as JPEG")
         return decode_image(Path(path).read_bytes())
-    except OSError as error:
-        raise ImageError(f"{path}: {error.strerror}") from error
-    except ImageError as error:
-        raise type(error)(f"{path}: {error}") from error
+
+
+def read_header(path: Path) -> tuple[int, int, int]:
+    """The upright picture's width and height, and its EXIF orientation, without decoding it."""
+    with _naming(path), path.open("rb") as file, _opened(file, MAX_PIXELS) as picture:
+        # PNG's own `getexif` decodes the picture, to look for tags behind it.
+        orientation = Image.Image.getexif(picture).get(ExifTags.Base.Orientation, 1)
+        orientation = orientation if orientation in range(1, 9) else 1
+        # Pillow has already turned a TIFF's size.
+        width, height = picture.size[:: -1 if orientation >= 5 and picture.format != "TIFF" else 1]
+        return width, height, orientation
 
 
 def find_images(paths: Iterable[str | Path]) -> list[Path]:

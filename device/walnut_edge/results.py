@@ -57,6 +57,11 @@ def result(found: Detections, shape: Sequence[int], classes: Sequence[str]) -> R
     }
 
 
+def caveat(truncated: bool, blind: str | None) -> str:
+    """What to print after a count that cannot be taken at its word."""
+    return " (truncated: raise --threshold)" * truncated + f" (blind: {blind})" * bool(blind)
+
+
 def printable(name: str | os.PathLike[str]) -> str:
     """A file's name, or text that holds one, with any bytes that are not UTF-8 escaped."""
     return os.fsencode(name).decode(errors="backslashreplace")

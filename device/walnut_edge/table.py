@@ -1,4 +1,4 @@
-"""The base of every table in the daemon's config file."""
+"""The base of every table in a TOML file."""
 
 from pydantic import BaseModel, ConfigDict
 

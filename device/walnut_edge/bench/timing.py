@@ -61,10 +61,11 @@ def interleave(
     images: Sequence[NDArray[np.uint8]],
     frames: int,
     after_round: Callable[[int], None],
+    turn_frames: int = TURN_FRAMES,
 ) -> None:
     """Gives every subject the same `frames` frames. Each round starts with the next subject."""
-    for number, first in enumerate(range(0, frames, TURN_FRAMES)):
-        last = min(first + TURN_FRAMES, frames)
+    for number, first in enumerate(range(0, frames, turn_frames)):
+        last = min(first + turn_frames, frames)
         turn = [images[index % len(images)] for index in range(first, last)]
         for place in range(len(subjects)):
             subjects[(number + place) % len(subjects)].take_turn(turn)

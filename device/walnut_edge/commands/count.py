@@ -39,7 +39,7 @@ def run(args: argparse.Namespace) -> int:
             if isinstance(row, Failed):
                 complain(f"{row.path}: {row.cause}")
             else:
-                notes = " (already counted)" * row.reused + " (truncated: raise --threshold)" * row.truncated
+                notes = " (already counted)" * row.reused + results.caveat(row.truncated, row.blind)
                 print(
                     f"[{len(rows)}/{len(counter.photographs)}] {row.path}: {row.count}{notes}",
                     file=sys.stderr,

@@ -30,32 +30,47 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_scan_arguments(parser)
     parser.add_argument("--json", action="store_true", help="print one JSON object per picture")
     parser.add_argument("--out", type=Path, metavar="DIR", help="write marked pictures here")
+    parser.add_argument(
+        "--labels",
+        type=Path,
+        metavar="DIR",
+        help="write the boxes here as labels, to correct in a labelling tool",
+    )
+    parser.add_argument(
+        "--format", choices=("yolo", "voc", "coco", "label-studio"), help="of those labels (default: yolo)"
+    )
 
 
 def run(args: argparse.Namespace) -> int:
     from walnut_edge import batch, draw, images, results
     from walnut_edge.detect.detector import Detector
     from walnut_edge.detect.scale import Scanner
+    from walnut_edge.locate.fitness import still_flaw
+    from walnut_edge.prelabels import Prelabels
 
+    if args.format and not args.labels:
+        raise WalnutError("--format needs --labels DIR")
     paths = images.find_images(args.paths)
     workers, tile_workers = batch.share_cores(len(paths))
     detector = Detector(args.model, threads=1)
     scanner = Scanner(detector, args.threshold, args.scale, tile_workers)
     marked = batch.marked_paths(paths, args.out) if args.out else {}
-    if args.out:
-        args.out.mkdir(parents=True, exist_ok=True)
+    labels = Prelabels(paths, args.labels, args.format or "yolo", detector.info) if args.labels else None
+    for folder in filter(None, (args.out, args.labels)):
+        folder.mkdir(parents=True, exist_ok=True)
 
     def process(path: Path) -> str:
         bgr = images.read_image(path)
         found = scanner.scan(bgr).found
         if marked:
             draw.save_jpeg(marked[path], draw.mark(bgr, found))
-        name = results.printable(path)
+        if labels:
+            labels.add(path, bgr.shape, found)
+        name, blind = results.printable(path), still_flaw(bgr, len(found))
         if args.json:
-            return results.encode(
-                {"path": name, **results.result(found, bgr.shape, detector.info.classes)}
-            ).decode()
-        return f"{name}: {len(found)} found" + (" (truncated: raise --threshold)" if found.truncated else "")
+            fields = results.result(found, bgr.shape, detector.info.classes)
+            return results.encode({"path": name, **fields, "blind": blind}).decode()
+        return f"{name}: {len(found)} found{results.caveat(found.truncated, blind)}"
 
     status = 0
     with closing(batch.in_order(process, paths, workers)) as lines:
@@ -65,4 +80,6 @@ def run(args: argparse.Namespace) -> int:
             except WalnutError as error:
                 complain(error)
                 status = 1
+    if labels:
+        labels.finish()
     return status

@@ -86,7 +86,7 @@ class Scanner:
         def evidence(scale: float) -> tuple[float, float, bool]:
             seen = view(scale)
             # Large fruit also show at the smaller scale that suits them. Magnified blur does not.
-            smaller = view(min(scale, _suited_scale(seen.fruit_px, scales, info)))
+            smaller = view(min(scale, suited_scale(seen.fruit_px, scales, info.fruit_px)))
             # By number alone, a close-up's leaves outvote its nut. By area, one false bush outvotes a crop.
             return min(seen.weight, smaller.weight) * seen.fruit_px, seen.weight, len(seen.found) > 0
 
@@ -95,7 +95,7 @@ class Scanner:
                 break
         best = max(list(views), key=evidence)
         if views[best].weight:
-            suited = _suited_scale(views[best].fruit_px, scales, info)
+            suited = suited_scale(views[best].fruit_px, scales, info.fruit_px)
             if view(suited).weight >= views[best].weight / 2:
                 best = suited
         return best, views[best].found
@@ -125,9 +125,9 @@ class _View:
         return cls(found, float(running[-1]), float(median_px), plenty)
 
 
-def _suited_scale(fruit_px: float, scales: list[float], info: ModelInfo) -> float:
+def suited_scale(fruit_px: float, scales: list[float], trained_px: tuple[float, float]) -> float:
     """The smallest scale that keeps the fruit at or above the middle of the model's range, on a log scale."""
-    ideal_px = math.sqrt(info.fruit_px[0] * info.fruit_px[1])
+    ideal_px = math.sqrt(trained_px[0] * trained_px[1])
     if fruit_px < _TINY * ideal_px:
         return 2.0
     return min((scale for scale in scales if scale * fruit_px >= ideal_px), default=1.0)

@@ -12,7 +12,7 @@ from starlette.requests import ClientDisconnect
 from walnut_edge.detect.detector import Detector
 from walnut_edge.detect.scale import Scanner
 from walnut_edge.images import ImageError, ImageTooLargeError, decode_image
-from walnut_edge.locate.fitness import judge, measure
+from walnut_edge.locate.fitness import still_flaw
 from walnut_edge.results import encode, result
 from walnut_edge.service.config import Config
 from walnut_edge.service.problems import Code, Fault, Problem, Quota
@@ -76,11 +76,10 @@ class Uploads:
         found = (
             Scanner(self._detector, config.threshold if threshold is None else threshold).scan(image).found
         )
-        blind = None if len(found) else judge(measure(image), config.fitness)
         reply: UploadResult = {
             **result(found, image.shape, self._detector.info.classes),
             "source": "upload",
             "live": False,
-            "blind": blind.flaw if blind else None,
+            "blind": still_flaw(image, len(found), config.fitness),
         }
         return encode(reply)

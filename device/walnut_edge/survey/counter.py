@@ -17,6 +17,7 @@ from walnut_edge.detect.scale import Scanner
 from walnut_edge.errors import WalnutError
 from walnut_edge.files import write_whole
 from walnut_edge.images import MARKED_SUFFIX, read_image
+from walnut_edge.locate.fitness import Flaw, still_flaw
 from walnut_edge.results import Detection, ImageSize, printable, result
 from walnut_edge.survey.position import Position, read_position
 
@@ -42,6 +43,7 @@ class Record(BaseModel):
     image: ImageSize
     detections: list[Detection]
     truncated: bool
+    blind: Flaw | None
     scale: float
     position: Position | None
     origin: Origin
@@ -55,6 +57,7 @@ class Counted:
     count: int
     scale: float
     truncated: bool
+    blind: Flaw | None
     position: Position | None
     marked: Path
     preview: Path
@@ -101,7 +104,17 @@ class Counter:
             other = "" if error.filename in (None, str(path)) else f"{printable(error.filename)}: "
             return Failed(name, f"{other}{error.strerror}")
         count = len(record.detections)
-        return Counted(name, count, record.scale, record.truncated, record.position, marked, preview, reused)
+        return Counted(
+            name,
+            count,
+            record.scale,
+            record.truncated,
+            record.blind,
+            record.position,
+            marked,
+            preview,
+            reused,
+        )
 
     def _origin(self, path: Path) -> Origin:
         if not stat.S_ISREG(path.stat().st_mode):
@@ -127,6 +140,7 @@ class Counter:
         return Record(
             path=printable(path),
             **result(scan.found, bgr.shape, self._scanner.detector.info.classes),
+            blind=still_flaw(bgr, len(scan.found)),
             scale=round(scan.scale, 6),
             position=read_position(path),
             origin=origin,

@@ -11,26 +11,18 @@ from urllib.parse import quote
 
 from walnut_edge.detect.contract import ModelInfo
 from walnut_edge.detect.scale import Scanner
+from walnut_edge.offline_page import page_head
+from walnut_edge.results import caveat
 from walnut_edge.survey.counter import Counted, Failed
 from walnut_edge.survey.plan import draw_map
 
-_HEAD: Final = """<!doctype html>
-<html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">
-<meta http-equiv="Content-Security-Policy"
- content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
-<title>Walnut count</title>
-<style>
-body { font: 16px/1.5 system-ui, sans-serif; max-width: 72rem; margin: 2rem auto; padding: 0 1rem; }
-p, li { max-width: 50rem; overflow-wrap: anywhere; }
+_STYLE: Final = """
 svg { max-width: 900px; background: #f3f5ee; }
 circle { fill: #2e7d3299; stroke: #1b4d1e; }
 path { stroke: black; stroke-width: 2; }
 main { display: grid; grid-template-columns: repeat(auto-fill, minmax(min(30rem, 100%), 1fr)); gap: 1.5rem; }
-figure { margin: 0; overflow-wrap: anywhere; break-inside: avoid; }
+figure { margin: 0; break-inside: avoid; }
 figure:target { outline: 3px solid magenta; }
-img { max-width: 100%; }
-</style>
-<h1>Walnut count</h1>
 """
 _MEANING: Final = """<h2>What the counts mean</h2>
 <p>They count <b>visible fruit</b>. Fruit behind leaves, or on the far side of a tree, is not counted, so a
@@ -48,7 +40,9 @@ def write_report(path: Path, counted: Sequence[Counted], failed: Sequence[Failed
 
 def summary(counted: Sequence[Counted], failed: Sequence[Failed]) -> str:
     text = f"Counted {len(counted)} of {len(counted) + len(failed)} photographs."
-    if counts := [row.count for row in counted]:
+    if blind := sum(bool(row.blind) for row in counted):
+        text += f" In {blind}, the picture is too poor to show whether there is fruit."
+    if counts := [row.count for row in counted if not row.blind]:
         text += f" Visible fruit in each: median {median(counts):g}, from {min(counts)} to {max(counts)}."
     return text
 
@@ -60,7 +54,7 @@ def counting_error(info: ModelInfo, threshold: float) -> str:
         return "The counting error of this model has not been measured, on walnuts or on anything else."
     text = (
         f"Measured counting error: {score.count_error:.1f}% of the labelled fruit, adding up each image's "
-        f"miscount over the {score.images} images of {score.data}, each seen in one pass. With too many and "
+        f"miscount over the {score.images} images of {score.data}. With too many and "
         f"too few left to cancel, it was {score.count_bias:+.1f}%."
     )
     if score.data.startswith("green-fruit/"):
@@ -75,7 +69,7 @@ def _pieces(
 ) -> Iterator[str]:
     info, threshold = scanner.detector.info, scanner.least_score
     data = escape(info.training_data)
-    yield f"{_HEAD}<p>{summary(counted, failed)}</p>\n"
+    yield f"{page_head('Walnut count', _STYLE)}<p>{summary(counted, failed)}</p>\n"
     if failed:
         yield "<h2>Not counted</h2><ul>\n"
         yield from (f"<li>{escape(row.path)}: {escape(row.cause)}</li>\n" for row in failed)
@@ -86,10 +80,10 @@ def _pieces(
     for number, row in enumerate(counted):
         link = quote(os.fsencode(row.marked.relative_to(folder)))
         picture = b64encode(row.preview.read_bytes()).decode()
-        note = "; too many candidates to consider them all" if row.truncated else ""
         yield (
             f'<figure id="photo-{number}"><a href="{link}"><img loading="lazy" alt="The fruit found, boxed" '
             f'src="data:image/jpeg;base64,{picture}"></a><figcaption><b>{row.count}</b> in '
-            f"{escape(row.path)} (scale {row.scale:.3g}{note})</figcaption></figure>\n"
+            f"{escape(row.path)} (scale {row.scale:.3g}){caveat(row.truncated, row.blind)}"
+            "</figcaption></figure>\n"
         )
     yield "</main></html>\n"

@@ -9,7 +9,7 @@ from typing import Final
 from walnut_edge.results import encode
 from walnut_edge.survey.counter import Counted, Failed
 
-_COLUMNS: Final = ("path", "count", "scale", "latitude_deg", "longitude_deg", "truncated", "error")
+_COLUMNS: Final = ("path", "count", "scale", "latitude_deg", "longitude_deg", "truncated", "error", "blind")
 
 
 def as_csv(rows: Sequence[Counted | Failed]) -> bytes:
@@ -23,7 +23,12 @@ def as_csv(rows: Sequence[Counted | Failed]) -> bytes:
         if isinstance(row, Failed):
             cells["error"] = _inert(row.cause)
         else:
-            cells |= {"count": row.count, "scale": row.scale, "truncated": int(row.truncated)}
+            cells |= {
+                "count": row.count,
+                "scale": row.scale,
+                "truncated": int(row.truncated),
+                "blind": row.blind,
+            }
             cells |= asdict(row.position) if row.position else {}
         writer.writerow(cells)
     return text.getvalue().encode()
@@ -39,7 +44,7 @@ def as_geojson(rows: Sequence[Counted]) -> bytes:
         {
             "type": "Feature",
             "geometry": {"type": "Point", "coordinates": [at.longitude_deg, at.latitude_deg]},
-            "properties": {"path": row.path, "count": row.count},
+            "properties": {"path": row.path, "count": row.count, "blind": row.blind},
         }
         for row in rows
         if (at := row.position)

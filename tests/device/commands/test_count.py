@@ -56,7 +56,7 @@ def test_every_output_is_written_and_a_bad_file_stops_nothing(count, photo):
     assert sorted(nut["box"]["x1"] for nut in boxes) == [4, 204, 404, 604, 804]
     [feature] = json.loads(Path("out/counts.geojson").read_text())["features"]
     assert feature["geometry"]["coordinates"] == [-70.66, -33.45]
-    assert feature["properties"] == {"path": "in/a.jpg", "count": 5}
+    assert feature["properties"] == {"path": "in/a.jpg", "count": 5, "blind": None}
     page = Path("out/report.html").read_text()
     for words in ("visible fruit", "no total", "has not been measured", "in/b.jpg: not a JPEG", "<circle"):
         assert words in page

@@ -43,7 +43,7 @@ def test_json_lines_are_in_order_and_a_bad_file_stops_nothing(detect, photo):
 def test_the_threshold_is_used_and_checked(detect, photo):
     photo("a.png")
     assert detect("a.png") == (0, ["a.png: 1 found"], [])
-    assert detect("a.png", "--threshold", "0.999") == (0, ["a.png: 0 found"], [])
+    assert detect("a.png", "--threshold", "0.999") == (0, ["a.png: 0 found (blind: too-dark)"], [])
     assert detect("a.png", "--threshold", "25") == (
         1,
         [],
@@ -54,7 +54,7 @@ def test_the_threshold_is_used_and_checked(detect, photo):
 def test_a_large_picture_is_tiled_unless_the_scale_is_pinned(detect, squares):
     cv2.imwrite("a.png", squares(2560, 200, [(2404, 60, 2436, 92)]))
     assert detect("a.png") == (0, ["a.png: 1 found"], [])
-    assert detect("a.png", "--scale", "0.25") == (0, ["a.png: 0 found"], [])
+    assert detect("a.png", "--scale", "0.25") == (0, ["a.png: 0 found (blind: too-dark)"], [])
     assert detect("a.png", "--scale", "nan") == (1, [], ["walnut: scale must be from 0.01 to 4, not nan"])
 
 
