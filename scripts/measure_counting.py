@@ -22,7 +22,7 @@ from walnut_edge.canopy import render_scene
 from walnut_edge.detect.scale import Scanner
 from walnut_edge.draw import save_jpeg
 from walnut_edge.images import read_image
-from walnut_training.data.labels import read_split
+from walnut_training.data.dataset import Source, read_split
 
 CORES = 2
 # In input pixels. Multiples of 32 move only the seams. Others also move the network's cells.
@@ -39,7 +39,7 @@ def accuracy(scanner: Scanner, data: Path) -> None:
     print("|---" * 8 + "|")
     errors: list[float] = []
     changes: dict[str, list[float]] = {kind: [] for kind in SHIFTS_PX}
-    for example in read_split(data, "frames"):
+    for example in read_split(Source(data), "frames").examples:
         image = read_image(example.path)
         scan = scanner.scan(image)
         count, labelled = len(scan.found), len(example.boxes)

@@ -28,7 +28,7 @@ from walnut_edge.locate.calibration import Calibration
 from walnut_edge.locate.geometry import locate
 from walnut_edge.locate.settings import LocateSettings
 from walnut_edge.locate.tracker import Tracker
-from walnut_training.data.labels import read_split
+from walnut_training.data.dataset import Source, read_split
 
 Array = NDArray[np.float64]
 Picture = NDArray[np.uint8]
@@ -150,7 +150,7 @@ def main() -> None:
     detector = Detector(args.model) if args.model else None
     trackers = {"ours": ours, "botsort": botsort} if args.botsort else {"ours": ours}
     totals = {(name, fps): Counter[str]() for name in trackers for fps in RATES_FPS}
-    for example in read_split(args.data, "frames"):
+    for example in read_split(Source(args.data), "frames").examples:
         photo = read_image(example.path)
         labels = example.boxes.astype(np.float64) * (photo.shape[1::-1] * 2)
         frames = list(film(photo, labels, detector, args.frames))

@@ -3,9 +3,9 @@
 import pytest
 
 from walnut_edge import Detector
-from walnut_training.data.labels import read_split
-from walnut_training.evaluate import evaluate
+from walnut_training.data.dataset import Source, read_split
 from walnut_training.model import find_weights, load_weights
+from walnut_training.scoring.evaluate import evaluate
 
 SHIPPED = ["gdad", "gdad-fast"]
 
@@ -13,7 +13,7 @@ SHIPPED = ["gdad", "gdad-fast"]
 @pytest.mark.parametrize("name", SHIPPED)
 def test_stored_accuracy_is_real(name, walnut_data):
     detector = Detector(name)
-    measured = 100 * evaluate(detector, read_split(walnut_data / "green-fruit", "val")).map50
+    measured = 100 * evaluate(detector, read_split(Source(walnut_data / "green-fruit"), "val")).map50
     assert measured == pytest.approx(detector.info.accuracy.map50, abs=0.3)
     assert measured >= 82
 

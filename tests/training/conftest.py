@@ -3,10 +3,10 @@ import numpy as np
 import pytest
 import torch
 
-from walnut_training.data.dataset import read_dataset
-from walnut_training.data.labels import write_labels
-from walnut_training.data.pool import load_pool
-from walnut_training.model import Model, Origin, build
+from walnut_edge.prelabels import yolo_lines
+from walnut_training.data.dataset import Source, read_dataset
+from walnut_training.data.pool import Pool
+from walnut_training.model import Origin, fresh
 
 SIDE_PX = 96
 
@@ -33,30 +33,36 @@ def discs(tmp_path_factory):
                 cv2.circle(image, (int(x), int(y)), int(radius), (220, 255, 220), -1)
                 boxes.append((x - radius, y - radius, x + radius + 1, y + radius + 1))
             cv2.imwrite(str(root / "images" / split / f"{number}.png"), image)
-            write_labels(root / "labels" / split / f"{number}.txt", np.array(boxes) / SIDE_PX)
+            lines = yolo_lines(np.array(boxes) / SIDE_PX, [0] * len(boxes))
+            (root / "labels" / split / f"{number}.txt").write_bytes(lines)
     return root
 
 
 @pytest.fixture(scope="session")
 def data(discs):
-    return read_dataset(discs)
+    return read_dataset(Source(discs))
 
 
 @pytest.fixture(scope="session")
 def pool(data):
-    return load_pool(data.train, [], SIDE_PX, torch.device("cpu"))
+    return Pool(data.train, [], SIDE_PX, torch.device("cpu"))
 
 
 @pytest.fixture(scope="session")
 def untrained():
     """`untrained(name)` is a seeded model whose batch norms have seen data, so its outputs vary."""
 
-    def make(network="plain"):
+    def make(network="plain", **variant):
         torch.manual_seed(0)
         origin = Origin(
-            network=network, classes=("walnut",), input_px=SIDE_PX, fruit_px=(8, 64), training_data="none"
+            network=network,
+            variant=variant,
+            classes=("walnut",),
+            input_px=SIDE_PX,
+            fruit_px=(8, 64),
+            training_data="none",
         )
-        model = Model(build(network, 1), origin)
+        model = fresh(origin)
         for norm in model.network.modules():
             if isinstance(norm, torch.nn.BatchNorm2d):
                 norm.momentum = None

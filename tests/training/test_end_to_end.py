@@ -6,12 +6,16 @@ import shutil
 import subprocess
 import sys
 
+import cv2
 import httpx
+import numpy as np
 import onnx
 import pytest
 
 from walnut_edge import Detector
 from walnut_edge.cli import main
+from walnut_edge.images import read_image
+from walnut_edge.prelabels import yolo_lines
 from walnut_training import export
 from walnut_training.graph import float_graph
 
@@ -70,7 +74,7 @@ def test_the_student_is_smaller_and_accurate(run):
 def test_eval_repeats_what_the_file_says_of_itself(run, discs, capsys):
     model = run / "student/student.onnx"
     assert walnut("eval", "--model", model, "--data", discs, "--json") == 0
-    assert json.loads(capsys.readouterr().out) == Detector(model).info.accuracy.model_dump()
+    assert json.loads(capsys.readouterr().out).items() >= Detector(model).info.accuracy.model_dump().items()
 
 
 def test_the_daemon_serves_it(run, data):
@@ -81,12 +85,15 @@ def test_the_daemon_serves_it(run, data):
         try:
             url = next(match[1] for line in daemon.stderr if (match := re.search(r" on (http://\S+)", line)))
             reply = httpx.post(
-                f"{url}/v1/detect", content=data.val[0].path.read_bytes(), timeout=30, trust_env=False
+                f"{url}/v1/detect",
+                content=data.val.examples[0].path.read_bytes(),
+                timeout=30,
+                trust_env=False,
             )
         finally:
             daemon.kill()
     [found] = reply.json()["detections"]
-    assert list(found["box"].values()) == pytest.approx(data.val[0].boxes[0] * 96, abs=5)
+    assert list(found["box"].values()) == pytest.approx(data.val.examples[0].boxes[0] * 96, abs=5)
 
 
 def test_a_finished_run_is_not_trained_again(run, discs, capsys):
@@ -177,3 +184,47 @@ def test_fine_tuning_shows_the_score_before_and_warns_of_harm(run, discs, tmp_pa
     printed = capsys.readouterr()
     assert "| before tuned" in printed.out
     assert "walnut: tuned " in printed.err
+
+
+def test_a_run_from_before_a_setting_existed_is_continued(run, discs, tmp_path):
+    copy = shutil.copytree(run, tmp_path / "run")
+    settings = json.loads((copy / "student/settings.json").read_text())
+    del settings["variant"], settings["assignment"], settings["augment"]["zoom"], settings["distil"]["kind"]
+    (copy / "student/settings.json").write_text(json.dumps(settings | {"precision": "int8"}))
+    assert walnut("train", run / "tiny.toml", "--data", discs, "--out", copy) == 0
+
+
+def test_another_precision_exports_again_without_training(run, discs, tmp_path, capsys):
+    copy = shutil.copytree(run, tmp_path / "run")
+    (tmp_path / "float.toml").write_text(RECIPE.replace("int8", "fp32"))
+    assert walnut("train", tmp_path / "float.toml", "--data", discs, "--out", copy) == 0
+    assert Detector(copy / "student/student.onnx").info.precision == "fp32"
+    assert "70/70" not in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(("options", "classes"), [((), ("near", "far")), (("--merge-classes",), ("walnut",))])
+def test_adapting_to_an_unsplit_folder_of_large_photographs(run, data, tmp_path, capsys, options, classes):
+    """Dark discs on pale noise, which the model has never seen, in photographs of eight tiles."""
+    (orchard := tmp_path / "orchard").mkdir()
+    (orchard / "classes.txt").write_text("dog\nnear\nfar\n")
+    for number, name in enumerate("abcde"):
+        tiles = (data.train + data.val.examples)[8 * number :][:8]
+        image, boxes = np.full((192, 384, 3), 235, np.uint8), []
+        for place, tile in enumerate(tiles):
+            y, x = divmod(place, 4)
+            image[96 * y :, 96 * x :][:96, :96] = 255 - read_image(tile.path)
+            boxes.append((tile.boxes + np.array((x, y, x, y))) / (4, 2, 4, 2))
+        cv2.imwrite(str(orchard / f"{name}.png"), image)
+        boxes = np.vstack(boxes)
+        (orchard / f"{name}.txt").write_bytes(yolo_lines(boxes, 1 + (boxes[:, 1] > 0.5)))
+
+    start, out = run / "student/student.safetensors", orchard / "run"
+    assert walnut("adapt", "--data", orchard, "--model", start, "--out", out, "--steps", 120, *options) == 0
+    before, after = (
+        line.split("|") for line in capsys.readouterr().out.splitlines() if re.match(r"\| [ab]", line)
+    )
+    assert float(after[6]) > max(float(before[6]) + 20, 70)
+    info = Detector(out / "adapted/adapted.onnx").info
+    assert (info.precision, info.classes, info.threshold) == ("int8", classes, float(after[2]))
+    assert walnut("eval", "--data", orchard, "--model", out / "adapted/adapted.onnx", "--json", *options) == 0
+    assert json.loads(capsys.readouterr().out)["map50"] == info.accuracy.map50

@@ -3,6 +3,7 @@ import torch
 
 from walnut_edge.errors import WalnutError
 from walnut_training import fit
+from walnut_training.budget import Budget
 from walnut_training.prune import prune
 from walnut_training.recipe import Stage
 
@@ -11,14 +12,17 @@ def stage(**settings):
     return Stage(name="s", network="plain", epochs=4, checks=2, crop_px=64, **settings)
 
 
-@pytest.mark.parametrize("optimiser", ["muon", "sgd"])
+@pytest.mark.parametrize("optimiser", ["muon", "sgd", "adamax"])
 def test_a_resumed_fit_ends_where_an_unbroken_one_does(untrained, pool, tmp_path, monkeypatch, optimiser):
     def killed(_):
         raise KeyboardInterrupt
 
     monkeypatch.setattr(fit, "SAVE_EVERY_S", 0)
     wide = untrained().network
-    narrow, settings = prune(wide, 1, 640), stage(optimiser=optimiser)
+    narrow, settings = (
+        prune(wide, Budget(1, "GFLOPs", lambda network: network.gflops())),
+        stage(optimiser=optimiser),
+    )
     unbroken = fit.Fit(narrow, None, settings, pool, tmp_path / "unbroken")
     unbroken.run(lambda _: None)
     with pytest.raises(KeyboardInterrupt):

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from walnut_edge.detect.decode import decode_boxes
-from walnut_training.distill import distillation_loss
+from walnut_training.distill import feature_loss, logit_loss
 from walnut_training.loss import DetectionLoss, alpha_ciou, decode
 from walnut_training.nets import plain, yolov5
 from walnut_training.recipe import Stage
@@ -68,9 +68,9 @@ def test_distillation_is_least_when_the_student_agrees(temperature):
     loss = loss_for(plain.LEVELS, 64)
     with torch.no_grad():
         teacher, (logits, offsets) = outputs(loss), outputs(loss, seed=1)
-        assert abs(distillation_loss(teacher, teacher, loss.priors, temperature)) < 1e-3
-        assert distillation_loss((logits, teacher[1]), teacher, loss.priors, temperature) > 0.1
-        assert distillation_loss((teacher[0], offsets), teacher, loss.priors, temperature) > 0.1
+        assert abs(logit_loss(teacher, teacher, loss.priors, temperature)) < 1e-3
+        assert logit_loss((logits, teacher[1]), teacher, loss.priors, temperature) > 0.1
+        assert logit_loss((teacher[0], offsets), teacher, loss.priors, temperature) > 0.1
 
 
 @pytest.mark.parametrize(("assignment", "wanted"), [("soft", 0.75), ("sharp", 1)])
@@ -81,3 +81,10 @@ def test_the_best_candidate_is_asked_for_a_score_that_suits_its_fit(assignment, 
     terms = loss(logits, torch.zeros(8, len(loss.priors), 4), torch.tensor([[0, 12, 14, 28, 26, 0.0]]))
     terms["score"].backward()
     assert float(0.5 - 8 * logits.grad.min()) == pytest.approx(wanted, abs=1e-4)
+
+
+def test_feature_distillation_compares_where_the_energy_is_whatever_the_widths():
+    torch.manual_seed(0)
+    narrow = torch.randn(2, 4, 8, 8)
+    assert feature_loss([narrow], [3 * narrow.repeat(1, 2, 1, 1)]) < 1e-10
+    assert feature_loss([narrow], [narrow.flip(-1)]) > 0.1

@@ -1,4 +1,6 @@
-"""Logit distillation, as a loss term. It needs no labels, so it also teaches on fruit that nobody boxed."""
+"""Distillation, as loss terms. They need no labels, so they also teach on fruit that nobody boxed."""
+
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
@@ -9,7 +11,7 @@ from walnut_training.loss import BOX_WEIGHT, alpha_ciou, decode
 CONFIDENT = 0.05  # Below this score, the teacher's box is not worth copying.
 
 
-def distillation_loss(
+def logit_loss(
     student: tuple[Tensor, Tensor], teacher: tuple[Tensor, Tensor], priors: Tensor, temperature: float
 ) -> Tensor:
     """KL divergence of softened scores, plus CIoU to the teacher's boxes; on the detection loss's scale."""
@@ -27,3 +29,16 @@ def distillation_loss(
     return (temperature**2 * (cross_entropy - entropy) + BOX_WEIGHT * box_loss) / weight.sum().clamp_min(
         len(logits)
     )
+
+
+def feature_loss(student: Sequence[Tensor], teacher: Sequence[Tensor]) -> Tensor:
+    """How differently the two spread their features' energy over each level's cells.
+
+    Energy is summed over channels, so a pruned student needs no extra layers to match its teacher's widths.
+    """
+
+    def energy(maps: Tensor) -> Tensor:
+        return functional.normalize(maps.float().square().mean(1).flatten(1))
+
+    gaps = [(energy(a) - energy(b)).square().sum(1).mean() for a, b in zip(student, teacher, strict=True)]
+    return torch.stack(gaps).sum()

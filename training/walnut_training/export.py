@@ -18,12 +18,13 @@ from walnut_edge.errors import WalnutError
 from walnut_edge.files import write_whole
 from walnut_edge.images import read_image
 from walnut_training.data.dataset import Dataset
-from walnut_training.data.labels import Example
-from walnut_training.evaluate import Evaluation, evaluate
+from walnut_training.data.example import Example
+from walnut_training.data.tiles import tiling_scales, windows
 from walnut_training.graph import float_graph
 from walnut_training.model import Model
 from walnut_training.nets.network import STRIDE_PX, Network
 from walnut_training.quantise import quantise
+from walnut_training.scoring.evaluate import Evaluation, evaluate
 
 NMS_IOU = 0.5
 MAX_DISAGREEMENT = 0.005  # between torch and ONNX Runtime, in any output after its sigmoid
@@ -31,15 +32,39 @@ MAX_INT8_LOSS = 2.0  # points of mAP50
 CALIBRATION_IMAGES = 128
 
 
-def export(model: Model, data: Dataset, path: Path, precision: Literal["fp32", "int8"] = "fp32") -> ModelInfo:
+Precision = Literal["fp32", "int8"]
+
+
+def export(model: Model, data: Dataset, path: Path, precision: Precision = "fp32") -> ModelInfo:
     """Nothing is written to `path` unless every check passes."""
+    graph, info = float_graph(model.network), _describe(model, path.stem, precision)
+    _check_agreement(model.network, graph, _inputs(data.val.examples, 3, info))
+    result = _evaluate(graph, info, data)
+    if precision == "int8":
+        graph = quantise(graph, _inputs(data.train, CALIBRATION_IMAGES, info))
+        before, result = result, _evaluate(graph, info, data)
+        if 100 * (before.map50 - result.map50) > MAX_INT8_LOSS:
+            raise WalnutError(
+                f"int8 takes mAP50 from {before.map50:.1%} to {result.map50:.1%}: set the precision to fp32"
+            )
+    threshold = result.default_threshold()
+    info = info.model_copy(update={"threshold": threshold, "accuracy": result.accuracy(threshold)})
+    write_whole(path, _described(graph, info))
+    return info
+
+
+def export_unscored(model: Model, data: Dataset, path: Path, precision: Precision) -> None:
+    """Only for timing."""
+    graph, info = float_graph(model.network), _describe(model, path.stem, precision)
+    if precision == "int8":
+        graph = quantise(graph, _inputs(data.train, 1, info))
+    write_whole(path, _described(graph, info))
+
+
+def _describe(model: Model, name: str, precision: Precision) -> ModelInfo:
     network, origin = model.network, model.origin
-    if data.classes != origin.classes:
-        raise WalnutError(
-            f"the model finds {', '.join(origin.classes)}, but the data has {', '.join(data.classes)}"
-        )
-    info = ModelInfo(
-        name=path.stem,
+    return ModelInfo(
+        name=name,
         stride_px=STRIDE_PX,
         precision=precision,
         levels=network.levels,
@@ -49,28 +74,20 @@ def export(model: Model, data: Dataset, path: Path, precision: Literal["fp32", "
         gflops=round(network.gflops(origin.input_px), 3),
         **origin.model_dump(include={"classes", "input_px", "fruit_px", "training_data"}),
     )
-    graph = float_graph(network)
-    _check_agreement(network, graph, _inputs(data.val, 3, origin.input_px))
-    result = _evaluate(graph, info, data)
-    if precision == "int8":
-        graph = quantise(graph, _inputs(data.train, CALIBRATION_IMAGES, origin.input_px))
-        before, result = result, _evaluate(graph, info, data)
-        if 100 * (before.map50 - result.map50) > MAX_INT8_LOSS:
-            raise WalnutError(
-                f"int8 takes mAP50 from {before.map50:.1%} to {result.map50:.1%}: export as fp32"
+
+
+def _inputs(examples: Sequence[Example], count: int, info: ModelInfo) -> list[NDArray[np.uint8]]:
+    """Images from all over a split, as graph inputs. A large photograph gives its fullest tile."""
+    chosen, inputs = examples[:: max(len(examples) // count, 1)][:count], []
+    for example, scale in zip(chosen, tiling_scales(chosen, info.input_px, info.fruit_px), strict=True):
+        image = read_image(example.path)
+        if scale:
+            (x1, y1, x2, y2), _ = max(
+                windows(example, scale, info.input_px), key=lambda tile: len(tile[1].boxes)
             )
-    threshold = result.default_threshold()
-    info = info.model_copy(
-        update={"threshold": threshold, "accuracy": result.accuracy(f"{data.name}/val", threshold)}
-    )
-    write_whole(path, _described(graph, info))
-    return info
-
-
-def _inputs(examples: Sequence[Example], count: int, input_px: int) -> list[NDArray[np.uint8]]:
-    """Images from all over a split, as graph inputs."""
-    chosen = examples[:: max(len(examples) // count, 1)][:count]
-    return [np.asarray(cv2.resize(read_image(e.path), (input_px, input_px)), np.uint8)[None] for e in chosen]
+            image = image[y1:y2, x1:x2]
+        inputs.append(np.asarray(cv2.resize(image, (info.input_px, info.input_px)), np.uint8)[None])
+    return inputs
 
 
 def _check_agreement(network: Network, graph: onnx.ModelProto, images: list[NDArray[np.uint8]]) -> None:

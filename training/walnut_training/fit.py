@@ -8,15 +8,17 @@ from pathlib import Path
 
 import safetensors.torch
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
 from tqdm import tqdm
 
 from walnut_edge.detect.contract import METADATA_KEY, Accuracy
 from walnut_edge.errors import WalnutError
 from walnut_edge.files import write_whole
+from walnut_training import team
 from walnut_training.data.batches import make_batch
 from walnut_training.data.pool import Pool
-from walnut_training.distill import distillation_loss
+from walnut_training.distill import feature_loss, logit_loss
 from walnut_training.history import Epoch, History
 from walnut_training.loss import DetectionLoss
 from walnut_training.model import adopt, read_tensors, to_device
@@ -25,9 +27,23 @@ from walnut_training.optimiser import Optimiser
 from walnut_training.recipe import Stage
 
 SAVE_EVERY_S = 30
-AVERAGE_SHARE = (
-    0.03  # The weights that are kept are a moving average over about this share of the steps so far.
-)
+PRINT_EVERY_S = 2
+AVERAGE_SHARE = 0.03  # The weights kept are a moving average over about this share of the steps so far.
+GRADIENT_BATCHES = 8
+
+
+class _Seen(nn.Module):
+    """A network's outputs in float32 and the features behind them. It runs in bfloat16 if that is faster."""
+
+    def __init__(self, network: Network, device: torch.device) -> None:
+        super().__init__()
+        self.network, self._bfloat16 = to_device(network, device), _has_bfloat16(device)
+
+    def forward(self, images: Tensor) -> tuple[tuple[Tensor, Tensor], list[Tensor]]:
+        with torch.autocast(images.device.type, torch.bfloat16, enabled=self._bfloat16):
+            features = self.network.features(images)
+            logits, offsets = self.network.head(features)
+        return (logits.float(), offsets.float()), features
 
 
 class Fit:
@@ -46,19 +62,21 @@ class Fit:
             self.history = History.model_validate_json(history)
             adopt(self._network, _under("network", saved))
             adopt(self.average, _under("average", saved))
-        to_device(self._network, pool.device).train()
+        self._student: nn.Module = _Seen(self._network, pool.device).train()
+        if team.size() > 1:
+            self._student = DistributedDataParallel(self._student)
+        self._share = stage.model_copy(update={"batch": stage.batch // team.size()})
         to_device(self.average, pool.device).eval()
-        self._teacher = to_device(teacher.fused(), pool.device) if teacher else None
+        self._teacher = _Seen(teacher.fused(), pool.device) if teacher else None
         self._optimiser = Optimiser(self._network, stage)
         self._optimiser.restore(_under("optimiser", saved))
         self._loss = DetectionLoss(network.levels, stage, pool.device)
-        self._bfloat16 = _has_bfloat16(pool.device)
 
     def run(self, score: Callable[[Network], Accuracy | None]) -> None:
         """Train to the stage's last epoch, calling `score` at each check before the end."""
         stage, epochs = self._stage, self.history.epochs
         checks = {stage.epochs * check // stage.checks for check in range(1, stage.checks)}
-        saved_at = time.monotonic()
+        saved_at = printed_at = time.monotonic()
         for number in range(len(epochs) + 1, stage.epochs + 1):
             started = time.monotonic()
             losses = self._epoch(number)
@@ -68,14 +86,24 @@ class Fit:
                     losses=losses, seconds=seconds, accuracy=score(self.average) if number in checks else None
                 )
             )
-            print(f"{stage.name} {number}/{stage.epochs}  {self.history.progress(stage.epochs)}", flush=True)
+            if time.monotonic() - printed_at > PRINT_EVERY_S or number in {*checks, stage.epochs}:
+                print(
+                    f"{stage.name} {number}/{stage.epochs}  {self.history.progress(stage.epochs)}", flush=True
+                )
+                printed_at = time.monotonic()
             if time.monotonic() - saved_at > SAVE_EVERY_S or number == stage.epochs:
                 self._save()
                 saved_at = time.monotonic()
 
+    def follow(self) -> None:
+        """Take the same steps as the process that calls `run`, on other crops."""
+        for number in range(len(self.history.epochs) + 1, self._stage.epochs + 1):
+            self._epoch(number)
+
     def _epoch(self, number: int) -> dict[str, float]:
         steps = range((number - 1) * self._steps_an_epoch, number * self._steps_an_epoch)
-        seen = [self._step(step) for step in tqdm(steps, self._stage.name, leave=False, disable=None)]
+        shown = tqdm(steps, self._stage.name, leave=False, delay=1, disable=True if team.rank() else None)
+        seen = [self._step(step) for step in shown]
         losses = {name: float(torch.stack([terms[name] for terms in seen]).mean()) for name in seen[0]}
         if not all(map(math.isfinite, losses.values())):
             raise WalnutError(f"stage {self._stage.name} diverged in epoch {number}: lower its learning_rate")
@@ -83,12 +111,15 @@ class Fit:
 
     def _step(self, step: int) -> dict[str, Tensor]:
         stage = self._stage
-        images, targets = make_batch(self._pool, stage, step)
-        outputs = self._forward(self._network, images)
-        terms = self._loss(*outputs, targets)
+        images, targets = make_batch(self._pool, self._share, step * team.size() + team.rank())
+        outputs, features = self._student(images)
+        terms = self._loss(outputs[0], outputs[1], targets)
         if self._teacher and stage.distil:
-            taught = self._forward(self._teacher, images)
-            term = distillation_loss(outputs, taught, self._loss.priors, stage.distil.temperature)
+            taught, taught_features = self._teacher(images)
+            if stage.distil.kind == "logit":
+                term = logit_loss(outputs, taught, self._loss.priors, stage.distil.temperature)
+            else:
+                term = feature_loss(features, taught_features)
             terms["distil"] = stage.distil.weight * term
         torch.autograd.backward(list(terms.values()))
         self._optimiser.step(step, stage.epochs * self._steps_an_epoch)
@@ -97,11 +128,6 @@ class Fit:
                 _floats(self.average), _floats(self._network), 1 / (1 + AVERAGE_SHARE * step)
             )
         return {name: term.detach() for name, term in terms.items()}
-
-    def _forward(self, network: Network, images: Tensor) -> tuple[Tensor, Tensor]:
-        with torch.autocast(images.device.type, torch.bfloat16, enabled=self._bfloat16):
-            logits, offsets = network(images)
-        return logits.float(), offsets.float()
 
     def _save(self) -> None:
         parts = {
@@ -115,6 +141,22 @@ class Fit:
         write_whole(
             self._checkpoint, safetensors.torch.save(tensors, {METADATA_KEY: self.history.model_dump_json()})
         )
+
+
+def accumulate_gradients(network: Network, stage: Stage, pool: Pool) -> None:
+    """Of the detection loss over a few batches, for a network on the CPU."""
+    loss = DetectionLoss(network.levels, stage, torch.device("cpu"))
+    for step in range(GRADIENT_BATCHES):
+        images, targets = make_batch(pool, stage, step)
+        logits, offsets = network(images.cpu())
+        torch.autograd.backward(list(loss(logits, offsets, targets.cpu()).values()))
+
+
+@torch.no_grad()
+def settle_norms(network: Network, stage: Stage, pool: Pool) -> None:
+    """Fit the batch norms to one batch. Random activations would fade to denormal numbers, which are slow."""
+    torch.optim.swa_utils.update_bn([make_batch(pool, stage, 0)[0]], network)
+    network.eval()
 
 
 def _under(part: str, tensors: dict[str, Tensor]) -> dict[str, Tensor]:

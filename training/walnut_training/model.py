@@ -6,32 +6,54 @@ pruned network comes back pruned.
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
 
 import safetensors.torch
 import torch
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import Field, ValidationError
 from torch import Tensor, nn
 
 from walnut_edge.detect.contract import METADATA_KEY
 from walnut_edge.detect.shipped import MODELS_DIR
 from walnut_edge.errors import WalnutError
 from walnut_edge.files import write_whole
+from walnut_edge.table import Table
+from walnut_training.nets.designs import Design, NetworkName, Variant, design
 from walnut_training.nets.network import Network
-from walnut_training.nets.plain import plain
-from walnut_training.nets.yolov5 import gda, yolov5s
-from walnut_training.recipe import NetworkName
+from walnut_training.recipe import Stage
 
 
-class Origin(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
-
+class Origin(Table):
     format_version: Literal[1] = 1
     network: NetworkName
+    variant: Variant = Field(default_factory=dict)
     classes: tuple[str, ...]
     input_px: int
     fruit_px: tuple[float, float]
     training_data: str
+
+    @classmethod
+    def of(
+        cls,
+        stage: Stage,
+        classes: tuple[str, ...],
+        input_px: int,
+        start: "Model | None" = None,
+        data: str = "",
+    ) -> Self:
+        named = start.origin if start else stage
+        assert named.network
+        return cls(
+            network=named.network,
+            variant=named.variant,
+            classes=classes,
+            input_px=input_px,
+            fruit_px=stage.augment.fruit_px,
+            training_data=data,
+        )
+
+    def design(self) -> Design:
+        return design(self.network, self.variant)
 
 
 @dataclass(frozen=True)
@@ -39,10 +61,22 @@ class Model:
     network: Network
     origin: Origin
 
+    def finding(self, classes: tuple[str, ...]) -> "Model":
+        """To fine-tune on data with these classes. A lone class is split into them, in place."""
+        if classes == self.origin.classes:
+            return self
+        if len(self.origin.classes) > 1:
+            raise WalnutError(
+                f"the weights find {', '.join(self.origin.classes)}, but the data has {', '.join(classes)}: "
+                "relabel the data, or start from a shipped model"
+            )
+        self.network.head.split_class(len(classes))
+        return Model(self.network, self.origin.model_copy(update={"classes": classes}))
 
-def build(network: NetworkName, classes: int) -> Network:
+
+def fresh(origin: Origin) -> Model:
     """With random weights."""
-    return {"yolov5s": yolov5s, "gda": gda, "plain": plain}[network](classes)
+    return Model(origin.design().build(len(origin.classes)), origin)
 
 
 def save_weights(model: Model, path: Path) -> None:
@@ -74,12 +108,11 @@ def find_weights(name_or_path: str) -> Path:
 def load_weights(path: Path) -> Model:
     tensors, description = read_tensors(path)
     try:
-        origin = Origin.model_validate_json(description)
-        network = build(origin.network, len(origin.classes))
-        adopt(network, tensors)
+        model = fresh(Origin.model_validate_json(description))
+        adopt(model.network, tensors)
     except (ValidationError, KeyError):
         raise WalnutError(f"{path}: not weights that this or an earlier `walnut train` wrote") from None
-    return Model(network, origin)
+    return model
 
 
 def adopt(network: Network, tensors: dict[str, Tensor]) -> None:

@@ -7,7 +7,7 @@ from walnut_training.nets.blocks import Conv
 from walnut_training.recipe import Stage
 
 WARM_UP_STEPS = 100
-COOL_DOWN = 0.7  # The rate holds, then falls linearly to zero over this last share of the steps.
+COOL_DOWN = 0.7  # The rate holds, then falls linearly over this last share of the steps.
 BLOCK_ROWS = 64
 
 
@@ -28,7 +28,7 @@ def orthogonalise(update: Tensor) -> Tensor:
 
 
 class Optimiser:
-    """SGD for everything, or Muon for the dense hidden convolutions and AdamW for the rest."""
+    """`muon` is Muon for the dense hidden convolutions and AdamW for the rest. The others take everything."""
 
     def __init__(self, network: nn.Module, stage: Stage) -> None:
         self._network, self._stage = network, stage
@@ -40,18 +40,20 @@ class Optimiser:
             {"params": [p for p in rest if p.ndim > 1], "weight_decay": stage.weight_decay},
             {"params": [p for p in rest if p.ndim <= 1], "weight_decay": 0.0},
         ]
-        self._rest: torch.optim.Optimizer = (
-            torch.optim.SGD(groups, momentum=stage.momentum, nesterov=True)
-            if stage.optimiser == "sgd"
-            else torch.optim.AdamW(groups, betas=(stage.momentum, 0.99), foreach=True)
-        )
+        self._rest: torch.optim.Optimizer
+        if stage.optimiser == "sgd":
+            self._rest = torch.optim.SGD(groups, momentum=stage.momentum, nesterov=True)
+        else:
+            adam = torch.optim.Adamax if stage.optimiser == "adamax" else torch.optim.AdamW
+            self._rest = adam(groups, betas=(stage.momentum, 0.99), foreach=True)
 
     @torch.no_grad()
     def step(self, step: int, steps: int) -> None:
         """Apply and clear the gradients."""
         stage = self._stage
         warm_up = (step + 1) / min(WARM_UP_STEPS, steps / 10)
-        rate = stage.learning_rate * min(warm_up, 1, (1 - step / steps) / COOL_DOWN)
+        cool_down = stage.final_rate_share + (1 - stage.final_rate_share) * (1 - step / steps) / COOL_DOWN
+        rate = stage.learning_rate * min(warm_up, 1, cool_down)
         nn.utils.clip_grad_norm_(self._network.parameters(), 10.0, foreach=True)
         for group in self._rest.param_groups:
             group["lr"] = rate

@@ -1,38 +1,45 @@
 """Refuses at the start what would otherwise stop a late stage, hours into a run."""
 
+from collections.abc import Collection
+
 from walnut_edge.errors import WalnutError
-from walnut_training.model import build, find_weights, load_weights
-from walnut_training.nets.network import Network
-from walnut_training.prune import prune
+from walnut_training import team
+from walnut_training.budget import budget_of
+from walnut_training.model import Model, Origin, find_weights, fresh, load_weights
+from walnut_training.prune import check_reach
 from walnut_training.recipe import Recipe
 
 
-def check_recipe(recipe: Recipe, classes: tuple[str, ...]) -> dict[str, Network]:
-    """Builds each stage's network without fitting any."""
-    networks: dict[str, Network] = {}
+def check_recipe(recipe: Recipe, classes: tuple[str, ...], started: Collection[str] = ()) -> None:
+    """Builds each stage's network, at its width before any pruning. Started stages have passed already."""
+    models: dict[str, Model] = {}
+    ceilings: dict[str, dict[str, float]] = {}  # what earlier pruning brings each stage under, by unit
 
-    def known(name: str) -> Network:
-        if name in networks:
-            return networks[name]
-        model = load_weights(find_weights(name))
-        if model.origin.classes != classes:
-            raise WalnutError(
-                f"{name} finds {', '.join(model.origin.classes)}, but the data has {', '.join(classes)}: "
-                "relabel the data, or train a `network` from random weights"
-            )
-        return model.network
+    def known(name: str) -> Model:
+        return models.get(name) or load_weights(find_weights(name)).finding(classes)
 
     for stage in recipe.stages:
-        network = build(stage.network, len(classes)) if stage.network else known(str(stage.start))
-        if stage.distil and known(stage.distil.teacher).levels != network.levels:
-            raise WalnutError(f"stage {stage.name}: its teacher {stage.distil.teacher} has a different head")
-        if stage.augment.rendered and len(classes) > 1:
-            raise WalnutError(
-                f"stage {stage.name}: rendered scenes have one class, so set augment.rendered = 0"
-            )
-        if stage.prune_to_gflops:
-            if (gflops := network.gflops(recipe.input_px)) <= stage.prune_to_gflops:
-                raise WalnutError(f"stage {stage.name}: nothing to prune, at {gflops:.3g} GFLOPs already")
-            network = prune(network, stage.prune_to_gflops, recipe.input_px)
-        networks[stage.name] = network
-    return networks
+        model = known(stage.start) if stage.start else fresh(Origin.of(stage, classes, recipe.input_px))
+        models[stage.name], ceilings[stage.name] = model, dict(ceilings.get(str(stage.start), {}))
+        try:
+            if stage.distil and known(stage.distil.teacher).network.levels != model.network.levels:
+                raise WalnutError(f"its teacher {stage.distil.teacher} has a different head")
+            if stage.augment.rendered and len(classes) > 1:
+                raise WalnutError(
+                    "rendered scenes have one class: set augment.rendered = 0, or --merge-classes"
+                )
+            if stage.batch % team.size() or stage.batch < 2 * team.size():
+                raise WalnutError(
+                    f"a batch of {stage.batch} cannot give {team.size()} processes two or more each"
+                )
+            if budget := budget_of(stage, recipe.input_px):
+                if not model.origin.design().prunable:
+                    raise WalnutError(f"this {model.origin.network} has blocks that pruning cannot follow")
+                if stage.name not in started:
+                    cost = ceilings[stage.name].get(budget.unit) or budget.cost(model.network)
+                    if cost <= budget.limit:
+                        raise WalnutError(f"nothing to prune, at {cost:.3g} {budget.unit} already")
+                    check_reach(model.network, budget)
+                ceilings[stage.name][budget.unit] = budget.limit
+        except WalnutError as error:
+            raise WalnutError(f"stage {stage.name}: {error}") from None

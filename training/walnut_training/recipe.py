@@ -3,27 +3,35 @@
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, PositiveFloat, PositiveInt, ValidationError, model_validator
 
 from walnut_edge.errors import WalnutError
+from walnut_edge.table import Table
 from walnut_edge.toml_file import read_toml
+from walnut_edge.validation import first_fault
+from walnut_training.nets.designs import NetworkName, Variant, design
 
 RECIPES = Path(__file__).with_name("recipes")
 
-NetworkName = Literal["yolov5s", "gda", "plain"]
+PruneBy = Literal["lamp", "depgraph", "taylor", "l1"]
 Share = Annotated[float, Field(ge=0, le=1)]
 
 
-class _Section(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
-
-
-class Augmentation(_Section):
+class Augmentation(Table):
     """Shares are of all crops."""
 
     mosaic: Share = 0.2
+    mirror: Share = 0.5
     upside_down: Share = 0.1
-    rescale: Share = 0.2  # scaled so that fruit has any size in `fruit_px`; the rest stay near their own size
+    zoom: float = Field(default=0.25, ge=0, le=0.9)  # scaled by 1 - zoom to 1 + zoom
+    shift: float = Field(
+        default=0.4, ge=0, le=0.5
+    )  # how far its chosen fruit is from the middle, in crop sides
+    rotate_deg: float = Field(default=0, ge=0, le=180)
+    perspective: float = Field(default=0, ge=0, le=0.3)  # the most that the scale changes from middle to edge
+    mixup: Share = 0
+    copy_paste: Share = 0
+    rescale: Share = 0.2  # scaled so that fruit has any size in `fruit_px`
     fruit_px: tuple[PositiveFloat, PositiveFloat] = (8, 200)
     harsh: Share = 0.25  # hard sun, deep shade, blur, noise, resampling, and blush turned green
     rendered: Share = 0.1  # cut from rendered walnut canopies instead of photographs
@@ -35,44 +43,58 @@ class Augmentation(_Section):
         return self
 
 
-class Distillation(_Section):
+class Distillation(Table):
     teacher: str  # an earlier stage, or weights
+    kind: Literal["logit", "feature"] = "logit"
     weight: PositiveFloat = 1.0
     temperature: PositiveFloat = 1.0
 
 
-class Stage(_Section):
+class Stage(Table):
     """Build or load a network, prune it if asked, fit it, and export it."""
 
     name: str = Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]*$")
     network: NetworkName | None = None  # start from random weights,
     start: str | None = None  # or from an earlier stage, or weights
+    variant: Variant = Field(default_factory=dict)  # changes to `network`
     prune_to_gflops: PositiveFloat | None = None
+    prune_to_ms: PositiveFloat | None = None  # on one thread of this host, at this stage's precision
+    prune_by: PruneBy = "lamp"
     distil: Distillation | None = None
     precision: Literal["fp32", "int8"] = "fp32"
 
     epochs: int = Field(ge=0)  # An epoch is one crop for each training photograph.
-    batch: int = Field(16, ge=2)
-    crop_px: int = Field(256, ge=64, multiple_of=32)
-    optimiser: Literal["muon", "sgd"] = "muon"
+    batch: int = Field(default=16, ge=2)
+    crop_px: int = Field(default=256, ge=64, multiple_of=32)
+    optimiser: Literal["muon", "sgd", "adamw", "adamax"] = "muon"
     learning_rate: PositiveFloat = 0.004
-    momentum: float = Field(0.9, gt=0, lt=1)
-    weight_decay: float = Field(0.05, ge=0)
-    iou_alpha: float = Field(2.0, ge=1)  # 1 is plain CIoU
+    final_rate_share: Share = 0  # of the learning rate, at the last step
+    momentum: float = Field(default=0.9, gt=0, lt=1)
+    weight_decay: float = Field(default=0.05, ge=0)
+    iou_alpha: float = Field(default=2.0, ge=1)  # 1 is plain CIoU
     assignment: Literal["soft", "sharp"] = "soft"
     augment: Augmentation = Augmentation()
-    seed: int = Field(0, ge=0, lt=2**31)
+    seed: int = Field(default=0, ge=0, lt=2**31)
     checks: PositiveInt = 4  # how many times the stage is exported and scored, the last at its end
 
     @model_validator(mode="after")
     def _one_origin(self) -> Self:
         if (self.network is None) == (self.start is None):
             raise ValueError(f"stage {self.name} needs either `network` or `start`")
+        if self.prune_to_gflops and self.prune_to_ms:
+            raise ValueError(f"stage {self.name} has two budgets to prune to")
+        if self.network:
+            try:
+                design(self.network, self.variant)
+            except ValidationError as error:
+                raise ValueError(f"variant of {self.network}: {first_fault(error)}") from None
+        elif self.variant:
+            raise ValueError(f"stage {self.name} cannot change the network that it starts from")
         return self
 
 
-class Recipe(_Section):
-    input_px: int = Field(640, ge=64, multiple_of=32)
+class Recipe(Table):
+    input_px: int = Field(default=640, ge=64, multiple_of=32)
     scenes: PositiveInt = 1600  # rendered once, for stages that use them
     stages: tuple[Stage, ...] = Field(min_length=1)
 
@@ -83,6 +105,8 @@ class Recipe(_Section):
         match table:
             case {"stages": list(stages), **rest} if isinstance(rest.get("defaults", {}), dict):
                 defaults: Any = rest.pop("defaults", {})
+                if unknown := defaults.keys() - Stage.model_fields.keys():
+                    raise ValueError(f"unknown key 'defaults.{min(unknown)}'")
                 # Each stage has its own seed, or a later one would replay an earlier one's batches.
                 return rest | {"stages": [_overlay({"seed": n} | defaults, s) for n, s in enumerate(stages)]}
         return table
@@ -100,14 +124,17 @@ def _overlay(default: Any, own: Any) -> Any:
     return own
 
 
-def shipped_recipes() -> list[str]:
-    return sorted(path.stem for path in RECIPES.glob("*.toml"))
+def shipped_recipes(folder: Path = RECIPES) -> list[str]:
+    return sorted(path.stem for path in folder.glob("*.toml"))
+
+
+def find_recipe(name_or_path: str, folder: Path = RECIPES) -> Path:
+    names = shipped_recipes(folder)
+    path = folder / f"{name_or_path}.toml" if name_or_path in names else Path(name_or_path)
+    if not path.is_file():
+        raise WalnutError(f"{name_or_path}: neither a file nor a shipped recipe ({', '.join(names)})")
+    return path
 
 
 def read_recipe(name_or_path: str) -> Recipe:
-    path = RECIPES / f"{name_or_path}.toml" if name_or_path in shipped_recipes() else Path(name_or_path)
-    if not path.is_file():
-        raise WalnutError(
-            f"{name_or_path}: neither a file nor a shipped recipe ({', '.join(shipped_recipes())})"
-        )
-    return read_toml(path, Recipe)
+    return read_toml(find_recipe(name_or_path), Recipe)

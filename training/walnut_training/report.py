@@ -6,6 +6,7 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 from walnut_training.history import History
+from walnut_training.markdown import table
 
 COLUMNS = ("stage", "epochs", "minutes", "parameters", "GFLOPs", "type", "P", "R", "F1", "mAP50", "mAP50-95")
 
@@ -23,10 +24,7 @@ def stage_table(histories: dict[str, History]) -> str:
                 size = (f"{info.parameters / 1e6:.2f} M", f"{info.gflops:.2f}", info.precision)
                 scores = (score.precision, score.recall, score.f1, score.map50, score.map50_95)
                 rows.append((label, *work, *size, *(f"{x:.1f}" for x in scores)))
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = [" | ".join(map(str.ljust, row, widths)) for row in rows]
-    lines.insert(1, " | ".join("-" * width for width in widths))
-    return "".join(f"| {line} |\n" for line in lines)
+    return table(rows)
 
 
 def setbacks(histories: dict[str, History]) -> Iterator[str]:

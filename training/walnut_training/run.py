@@ -2,8 +2,8 @@
 
 import fcntl
 import json
+import tempfile
 from dataclasses import replace
-from functools import cached_property
 from pathlib import Path
 
 import torch
@@ -11,127 +11,158 @@ import torch
 from walnut_edge.detect.contract import Accuracy
 from walnut_edge.errors import WalnutError
 from walnut_edge.files import write_whole
-from walnut_edge.images import read_image
-from walnut_training.data.dataset import Dataset, fingerprint
-from walnut_training.data.pool import Pool, load_pool
-from walnut_training.data.scenes import rendered_examples
+from walnut_training import team
+from walnut_training.budget import budget_of
+from walnut_training.data.dataset import fingerprint
+from walnut_training.data.holdout import warn_of_leaks
+from walnut_training.data.labels.folder import RUN_LOCK
+from walnut_training.data.supply import Supply
 from walnut_training.export import export
-from walnut_training.fit import Fit
+from walnut_training.fit import Fit, accumulate_gradients
 from walnut_training.history import History
-from walnut_training.model import Model, Origin, build, find_weights, load_weights, save_weights
+from walnut_training.model import Model, Origin, find_weights, fresh, load_weights, save_weights
 from walnut_training.nets.network import Network
 from walnut_training.preflight import check_recipe
 from walnut_training.prune import prune
 from walnut_training.recipe import Recipe, Stage
 from walnut_training.report import plot_curves, stage_table
 
-SCENE_PX = 320
+CHECKPOINT, HISTORY = "checkpoint.safetensors", "history.json"
+
+
+def stage_file(folder: Path, stage: str, suffix: str) -> Path:
+    return folder / stage / f"{stage}{suffix}"
 
 
 class Run:
-    def __init__(self, recipe: Recipe, data: Dataset, folder: Path, device: torch.device) -> None:
-        self._recipe, self._data, self._folder, self._device = recipe, data, folder, device
+    def __init__(self, recipe: Recipe, supply: Supply, folder: Path, score_start: bool = True) -> None:
+        """With `score_start`, weights from outside the run are scored before they are fine-tuned."""
+        self._recipe, self._supply, self._data, self._folder = recipe, supply, supply.data, folder
+        self._score_start = score_start
         self._histories: dict[str, History] = {}
 
     def finish(self) -> dict[str, History]:
         """Run every stage that has not finished."""
-        check_recipe(self._recipe, self._data.classes)
-        for example in self._data.val:
-            read_image(example.path)  # A damaged one would otherwise be found at the first check.
+        stages = self._recipe.stages
+        check_recipe(
+            self._recipe, self._data.classes, [stage.name for stage in stages if self._started(stage)]
+        )
+        if not all((self._folder / stage.name / HISTORY).exists() for stage in stages):
+            warn_of_leaks(self._data.train, self._data.val.examples)  # It finds damaged pictures too.
         self._folder.mkdir(parents=True, exist_ok=True)
-        with (self._folder / "lock").open("w") as lock:
+        with (self._folder / RUN_LOCK).open("w") as lock:
             try:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
                 raise WalnutError(f"{self._folder}: another `walnut train` is using this folder") from None
-            for stage in self._recipe.stages:
+            for stage in stages:
                 self._claim(stage)
                 self._report(stage, self._finished(stage))
         return self._histories
 
+    def _started(self, stage: Stage) -> bool:
+        return any((self._folder / stage.name / name).exists() for name in (CHECKPOINT, HISTORY))
+
     def _claim(self, stage: Stage) -> None:
         """A stage's folder is only ever continued with the settings and data that it was started with."""
         path = self._folder / stage.name / "settings.json"
-        recipe = self._recipe.model_dump(exclude={"stages"})
-        settings = (
-            stage.model_dump(mode="json", exclude={"checks"})
-            | recipe
-            | {"data": fingerprint(self._data.train)}
-        )
-        if not any(path.with_name(name).exists() for name in ("checkpoint.safetensors", "history.json")):
+        shared = self._recipe.model_dump(include={"input_px", "scenes"}) | {
+            "data": fingerprint(self._data.train)
+        }
+        settings = stage.model_dump(mode="json", exclude={"checks", "precision"}) | shared
+        if not self._started(stage):
             path.parent.mkdir(exist_ok=True)
             write_whole(path, json.dumps(settings, indent=2).encode())
-        if changed := [key for key, value in json.loads(path.read_bytes()).items() if settings[key] != value]:
+        saved = json.loads(path.read_bytes())
+        # Settings that are newer than the file had their defaults.
+        saved |= Stage.model_validate({k: v for k, v in saved.items() if k not in shared}).model_dump(
+            mode="json"
+        )
+        if changed := [key for key, value in settings.items() if saved[key] != value]:
             raise WalnutError(
                 f"{path.parent} was trained with other {', '.join(changed)}: choose another --out"
             )
 
     def _finished(self, stage: Stage) -> History:
-        """Trains the stage unless that is done, and exports it unless that is done and `val` is unchanged."""
-        weights = self._folder / stage.name / f"{stage.name}.safetensors"
-        record, model_file = weights.with_name("history.json"), weights.with_suffix(".onnx")
-        fine_tunes = stage.start not in self._histories
+        """Trains the stage unless that is done, and exports it unless that is done and still holds."""
+        weights = stage_file(self._folder, stage.name, ".safetensors")
+        record, model_file = weights.with_name(HISTORY), weights.with_suffix(".onnx")
         trained = record.exists() and weights.exists()
         history = History.model_validate_json(record.read_bytes()) if trained else self._train(stage)
-        if history.scored_on != fingerprint(self._data.val) or not model_file.exists():
+        scored_on = fingerprint(self._data.val.examples)
+        current = history.exported and (history.scored_on, history.exported.precision) == (
+            scored_on,
+            stage.precision,
+        )
+        if not current or not model_file.exists():
             # Exported from the saved file, so that `walnut export` gives the same model again.
             history.exported = export(load_weights(weights), self._data, model_file, stage.precision)
             scratch = weights.with_name("unfinished.onnx")
-            if stage.start and fine_tunes:
-                history.start = export(load_weights(find_weights(stage.start)), self._data, scratch)
+            if self._score_start and stage.start and stage.start not in self._histories:
+                history.start = export(self._model(stage.start), self._data, scratch)
             scratch.unlink(missing_ok=True)
-            history.scored_on = fingerprint(self._data.val)
+            history.scored_on = scored_on
             write_whole(record, history.model_dump_json().encode())
         return history
 
     def _train(self, stage: Stage) -> History:
-        folder = self._folder / stage.name
+        folder, pool = self._folder / stage.name, self._supply.pool
         torch.manual_seed(stage.seed)
-        start = load_weights(self._weights(stage.start)) if stage.start else None
-        origin = self._origin(stage, start)
-        network = start.network if start else build(origin.network, len(origin.classes))
-        if stage.prune_to_gflops:
-            network = prune(network, stage.prune_to_gflops, origin.input_px)
-        model = Model(network, origin)
-        teacher = load_weights(self._weights(stage.distil.teacher)).network if stage.distil else None
-        millions, gflops = network.parameter_count() / 1e6, network.gflops(origin.input_px)
-        print(f"{stage.name}: {millions:.2f} M parameters, {gflops:.2f} GFLOPs, {self._device}", flush=True)
-        fit = Fit(network, teacher, stage, self._pool, folder / "checkpoint.safetensors")
+        model = self._start(stage)
+        network, checkpoint = model.network, folder / CHECKPOINT
+        if (budget := budget_of(stage, self._recipe.input_px)) and not checkpoint.exists():
+            network = prune(
+                network, budget, stage.prune_by, lambda twin: accumulate_gradients(twin, stage, pool)
+            )
+        teacher = self._model(stage.distil.teacher).network if stage.distil else None
+        if team.size() > 1:
+            saved = checkpoint.read_bytes() if checkpoint.exists() else None
+            team.send(team.Job(stage, network, teacher, saved, fingerprint(self._data.train)))
+        fit = Fit(network, teacher, stage, pool, checkpoint)
+        millions, gflops = fit.average.parameter_count() / 1e6, fit.average.gflops(self._recipe.input_px)
+        print(f"{stage.name}: {millions:.2f} M parameters, {gflops:.2f} GFLOPs, {pool.device}", flush=True)
 
         def score(so_far: Network) -> Accuracy | None:
             self._report(stage, fit.history)
             return export(replace(model, network=so_far), self._data, folder / "unfinished.onnx").accuracy
 
         fit.run(score)
-        save_weights(replace(model, network=fit.average), folder / f"{stage.name}.safetensors")
+        save_weights(
+            replace(model, network=fit.average), stage_file(self._folder, stage.name, ".safetensors")
+        )
         return fit.history
 
-    def _origin(self, stage: Stage, start: Model | None) -> Origin:
+    def _start(self, stage: Stage) -> Model:
+        """The network before pruning, and what will be true of it once the stage is over."""
+        start = self._model(stage.start) if stage.start else None
         seen = start.origin.training_data.split("; ") if start else []
         seen.append(f"{self._data.name}/train ({len(self._data.train)} images)")
         seen += ["rendered walnut canopies"] if stage.augment.rendered else []
-        network = start.origin.network if start else stage.network
-        assert network
-        return Origin(
-            network=network,
-            classes=self._data.classes,
-            input_px=self._recipe.input_px,
-            fruit_px=stage.augment.fruit_px,
-            training_data="; ".join(dict.fromkeys(seen)),
+        origin = Origin.of(
+            stage, self._data.classes, self._recipe.input_px, start, "; ".join(dict.fromkeys(seen))
         )
+        return Model(start.network, origin) if start else fresh(origin)
 
-    def _weights(self, name: str) -> Path:
+    def _model(self, name: str) -> Model:
         """An earlier stage's, or else shipped weights or a file."""
-        return self._folder / name / f"{name}.safetensors" if name in self._histories else find_weights(name)
-
-    @cached_property
-    def _pool(self) -> Pool:
-        recipe, scenes = self._recipe, []
-        if any(stage.augment.rendered for stage in recipe.stages):
-            scenes = rendered_examples(self._folder / "scenes", recipe.scenes, min(SCENE_PX, recipe.input_px))
-        return load_pool(self._data.train, scenes, recipe.input_px, self._device)
+        path = (
+            stage_file(self._folder, name, ".safetensors") if name in self._histories else find_weights(name)
+        )
+        return load_weights(path).finding(self._data.classes)
 
     def _report(self, stage: Stage, history: History) -> None:
         self._histories[stage.name] = history
         (self._folder / "stages.md").write_text(stage_table(self._histories))
         plot_curves(self._histories, self._folder / "curves.png")
+
+
+def follow(supply: Supply) -> None:
+    """What every process but the first does: help to fit each stage that it is sent."""
+    while job := team.receive():
+        if job.data != fingerprint(supply.data.train):
+            raise WalnutError(f"process {team.rank()} has other training data than the first")
+        with tempfile.TemporaryDirectory() as folder:
+            checkpoint = Path(folder, CHECKPOINT)
+            if job.checkpoint:
+                checkpoint.write_bytes(job.checkpoint)
+            Fit(job.network, job.teacher, job.stage, supply.pool, checkpoint).follow()

@@ -1,13 +1,15 @@
 import numpy as np
+import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from walnut_training.data.batches import make_batch
+from walnut_training.data.dataset import Source, read_split
 from walnut_training.data.dice import Dice
-from walnut_training.data.labels import Example, read_split
+from walnut_training.data.example import Example
 from walnut_training.data.mosaic import choose_tiles, paint_tiles, tile_targets
-from walnut_training.data.pool import load_pool
+from walnut_training.data.pool import Pool
 from walnut_training.data.scenes import rendered_examples
 from walnut_training.recipe import Stage
 
@@ -38,7 +40,9 @@ def test_a_batch_depends_on_its_step_alone(pool):
 
 
 def test_rescaling_covers_the_fruit_sizes_asked_for(walnut_data):
-    pool = load_pool(read_split(walnut_data / "green-fruit", "train")[::30], [], 640, torch.device("cpu"))
+    pool = Pool(
+        read_split(Source(walnut_data / "green-fruit"), "train").examples[::30], [], 640, torch.device("cpu")
+    )
     targets = tile_targets(pool, choose_tiles(pool, stage(256, 2000, rescale=1), Dice(0)))
     sizes = (targets[:, 3:5] - targets[:, 1:3]).amax(1)
     assert np.histogram(sizes, [7, 9, 16, 32, 64, 128, 180, 220])[0].min() > 10
@@ -46,7 +50,7 @@ def test_rescaling_covers_the_fruit_sizes_asked_for(walnut_data):
 
 def test_images_without_fruit_make_batches_without_targets(data):
     empty = Example(data.train[0].path, np.empty((0, 4), np.float32), np.empty(0, np.int64))
-    pool = load_pool([empty], data.train[:1], 96, torch.device("cpu"))
+    pool = Pool([empty], data.train[:1], 96, torch.device("cpu"))
     assert make_batch(pool, stage(rendered=0), 0)[1].shape == (0, 6)
     assert len(make_batch(pool, stage(rendered=1), 0)[1]) > 0
 
@@ -57,3 +61,25 @@ def test_scenes_are_rendered_once(tmp_path):
     more = rendered_examples(tmp_path, 3, 96)
     assert len(more) == 3
     assert more[0].path.stat().st_mtime_ns == written
+
+
+@pytest.mark.parametrize("memory_gb", [0, 3e-4])
+def test_pictures_that_stream_from_disk_give_the_same_batches(pool, data, memory_gb):
+    streaming = Pool(data.train, [], 96, torch.device("cpu"), memory_gb)
+    assert streaming.resident == int(memory_gb * 1e9 / (3 * 96**2)) < pool.resident
+    assert all(map(torch.equal, make_batch(streaming, stage(), 1), make_batch(pool, stage(), 1)))
+
+
+@pytest.mark.parametrize(
+    "change", [{"rotate_deg": 45}, {"perspective": 0.3}, {"mixup": 1}, {"copy_paste": 1}]
+)
+def test_boxes_follow_the_pixels_through_warps_and_blends(pool, change):
+    plain = make_batch(pool, stage(batch=32, harsh=0, rescale=0), 0)[0]
+    images, targets = make_batch(pool, stage(batch=32, harsh=0, rescale=0, **change), 0)
+    assert not torch.equal(images, plain)
+    pale = (images[:, 1] > 0.33) & (images[:, 1] - 114 / 255).abs().gt(1e-4)
+    boxed = torch.zeros_like(pale)
+    for crop, x1, y1, x2, y2, _ in targets.round().long().tolist():
+        boxed[crop, y1:y2, x1:x2] = True
+    assert (pale & boxed).sum() > 0.6 * boxed.sum()
+    assert (pale & boxed).sum() > 0.8 * pale.sum()

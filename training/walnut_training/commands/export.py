@@ -1,16 +1,18 @@
-"""Turn trained weights into an ONNX model, checked against torch and scored."""
+"""Turn trained weights into an ONNX model, checked against torch and scored.
+
+The data's val split checks and scores it, and its train split calibrates int8.
+"""
 
 import argparse
 from pathlib import Path
 
 from walnut_edge.errors import WalnutError
+from walnut_training.commands import options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("weights", help="a .safetensors file from `walnut train`, or a shipped model's name")
-    parser.add_argument(
-        "--data", type=Path, required=True, metavar="DIR", help="val checks and scores; train calibrates int8"
-    )
+    options.add_data_arguments(parser)
     parser.add_argument("--out", type=Path, required=True, metavar="FILE", help="the .onnx file to write")
     parser.add_argument("--int8", action="store_true", help="quantise")
     parser.add_argument("--force", action="store_true", help="replace FILE if it exists")
@@ -25,7 +27,7 @@ def run(args: argparse.Namespace) -> int:
         raise WalnutError(f"{args.out}: --out must name an .onnx file")
     if args.out.exists() and not args.force:
         raise WalnutError(f"{args.out} exists: pass --force to replace it")
-    model, data = load_weights(find_weights(args.weights)), read_dataset(args.data)
+    model, data = load_weights(find_weights(args.weights)), read_dataset(options.source(args))
     args.out.parent.mkdir(parents=True, exist_ok=True)
     info = export(model, data, args.out, "int8" if args.int8 else "fp32")
     assert info.accuracy

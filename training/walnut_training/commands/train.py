@@ -4,32 +4,34 @@ import argparse
 from pathlib import Path
 
 from walnut_edge.cli import complain
-from walnut_edge.errors import WalnutError
+from walnut_training.commands import options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("recipe", help="a shipped recipe (gdad, gdad-fast, yolov5s, paper) or a TOML file")
-    parser.add_argument("--data", type=Path, required=True, metavar="DIR", help="a data set in YOLO layout")
+    parser.add_argument("recipe", help="a shipped recipe, such as gdad-fast, or a TOML file")
+    options.add_data_arguments(parser)
     parser.add_argument(
         "--out", type=Path, metavar="DIR", help="where the run is kept (default: runs/RECIPE)"
     )
-    parser.add_argument("--device", choices=("cpu", "cuda"), help="default: cuda if there is a GPU")
+    options.add_device_arguments(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    import torch
-
+    from walnut_training import team
     from walnut_training.data.dataset import read_dataset
+    from walnut_training.data.supply import Supply
     from walnut_training.recipe import read_recipe
     from walnut_training.report import setbacks, stage_table
-    from walnut_training.run import Run
+    from walnut_training.run import Run, follow
 
-    if args.device == "cuda" and not torch.cuda.is_available():
-        raise WalnutError("--device cuda: torch sees no GPU")
-    device = torch.device(args.device or ("cuda" if torch.cuda.is_available() else "cpu"))
-    torch.backends.cudnn.benchmark = True
+    recipe, data = read_recipe(args.recipe), read_dataset(options.source(args))
     folder = args.out or Path("runs", Path(args.recipe).stem)
-    histories = Run(read_recipe(args.recipe), read_dataset(args.data), folder, device).finish()
+    with team.joined(options.device_type(args)) as device:
+        supply = Supply(recipe, data, folder, device, args.memory_gb)
+        if team.rank():
+            follow(supply)
+            return 0
+        histories = Run(recipe, supply, folder).finish()
     print(f"\n{stage_table(histories)}\nModels, weights and curves are in {folder}")
     for warning in setbacks(histories):
         complain(warning)

@@ -2,10 +2,12 @@
 
 from torch import Tensor
 
+from walnut_training.data.blend import copy_paste, mix_up
 from walnut_training.data.dice import Dice
 from walnut_training.data.lighting import harshen, jitter_colour
 from walnut_training.data.mosaic import choose_tiles, paint_tiles, tile_targets
 from walnut_training.data.pool import Pool
+from walnut_training.data.warp import warp
 from walnut_training.recipe import Stage
 
 
@@ -20,4 +22,10 @@ def make_batch(pool: Pool, stage: Stage, step: int) -> tuple[Tensor, Tensor]:
     images = jitter_colour(paint_tiles(pool, tiles, stage.batch, stage.crop_px), device)
     if harsh := int(host.chance(stage.augment.harsh, stage.batch).sum()):
         images[:harsh] = harshen(images[:harsh], device)
-    return images, tile_targets(pool, tiles).to(pool.device)
+    targets, settings = tile_targets(pool, tiles), stage.augment
+    if settings.rotate_deg or settings.perspective:
+        images, targets = warp(images, targets, settings, host)
+    for blend, share in ((copy_paste, settings.copy_paste), (mix_up, settings.mixup)):
+        if share:
+            images, targets = blend(images, targets, host.chance(share, stage.batch))
+    return images, targets.to(pool.device)

@@ -1,10 +1,39 @@
-"""A data set's two splits."""
+"""Reads a folder of labelled pictures, in any of the formats, as a data set with classes and splits."""
 
 import hashlib
+import logging
+from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
-from walnut_training.data.labels import Example, class_names, read_split
+import numpy as np
+
+from walnut_edge.errors import WalnutError
+from walnut_training.data.example import Example
+from walnut_training.data.holdout import hold_out
+from walnut_training.data.labels import coco, voc, yolo
+from walnut_training.data.labels.boxes import Box, Labels
+from walnut_training.data.labels.folder import Folder, split_named
+from walnut_training.data.labels.tags import read_tags
+
+log = logging.getLogger(__name__)
+
+READERS = {"yolo": yolo.read, "voc": voc.read, "coco": coco.read}
+LONE_CLASS = ("walnut",)  # This is a walnut detector, whatever the labels call their one class.
+
+
+@dataclass(frozen=True)
+class Source:
+    root: Path
+    format: str | None = None  # The default is whichever is there.
+    merge_classes: bool = False
+
+
+@dataclass(frozen=True)
+class Split:
+    name: str  # such as orchard/val
+    classes: tuple[str, ...]
+    examples: list[Example]
 
 
 @dataclass(frozen=True)
@@ -12,7 +41,21 @@ class Dataset:
     name: str
     classes: tuple[str, ...]
     train: list[Example]
-    val: list[Example]
+    val: Split
+
+
+def read_dataset(source: Source) -> Dataset:
+    classes, splits = _read(source, "val")
+    name = source.root.resolve().name
+    train, val = (_with_boxes(source, splits, split) for split in ("train", "val"))
+    return Dataset(name, classes, train, Split(f"{name}/val", classes, val))
+
+
+def read_split(source: Source, split: str) -> Split:
+    """`all` is every labelled picture, whatever its split."""
+    split = split_named(split) or split
+    classes, splits = _read(source, split)
+    return Split(f"{source.root.resolve().name}/{split}", classes, _with_boxes(source, splits, split))
 
 
 def fingerprint(examples: list[Example]) -> str:
@@ -23,5 +66,81 @@ def fingerprint(examples: list[Example]) -> str:
     return digest.hexdigest()[:16]
 
 
-def read_dataset(root: Path) -> Dataset:
-    return Dataset(root.resolve().name, class_names(root), read_split(root, "train"), read_split(root, "val"))
+def _read(source: Source, wanted: str) -> tuple[tuple[str, ...], dict[str, list[Example]]]:
+    standard = source.format in (None, "yolo")
+    folder = Folder(source.root, {"train", "val", "test" if wanted == "all" else wanted} if standard else ())
+    labels = READERS[source.format or _format(folder)](folder)
+    for picture in folder.pictures:
+        if picture in labels.boxes:
+            continue
+        if (
+            folder.standard
+        ):  # That layout's convention. Elsewhere, it is a picture that nobody has got to yet.
+            labels.boxes[picture] = []
+            labels.note(picture, "has no label file, and counts as showing no fruit")
+        else:
+            labels.note(picture, "has no labels, and is left out")
+    tags, split_of = read_tags(source.root, labels), folder.splits(labels)
+    labels.warn()
+
+    names = _class_names(labels)
+    merged = source.merge_classes and len(names) > 1
+    ids = {name: 0 if merged else index for index, name in enumerate(names)}
+    splits: dict[str, list[Example]] = defaultdict(list)
+    for picture in sorted(labels.boxes):
+        example = _example(picture, labels.boxes[picture], ids, merged, tags.get(picture, ()))
+        splits["all" if wanted == "all" else split_of[picture]].append(example)
+    if "val" not in splits and wanted in ("train", "val") and "train" in splits:
+        splits["train"], splits["val"] = hold_out(_with_boxes(source, splits, "train"))
+        held, kept = len(splits["val"]), len(splits["train"])
+        log.warning(
+            "%s has no val split, so %d of its %d pictures are held out", source.root, held, held + kept
+        )
+    return LONE_CLASS if merged or len(names) < 2 else names, splits
+
+
+def _format(folder: Folder) -> str:
+    found = [
+        name
+        for name, suffix in (("yolo", ".txt"), ("voc", ".xml"))
+        if any(path.stem in folder.by_stem for path in folder.files(suffix))
+    ]
+    found += ["coco"] if coco.label_files(folder) else []
+    if folder.standard and (not found or "yolo" in found):
+        return "yolo"
+    if len(found) > 1:
+        raise WalnutError(f"{folder.root} has {' and '.join(found)} labels: choose one with --format")
+    if not found:
+        raise WalnutError(
+            f"{folder.root}: no labels for these pictures. Export them as YOLO (NAME.txt), "
+            "Pascal VOC (NAME.xml) or COCO (JSON)"
+        )
+    return found[0]
+
+
+def _class_names(labels: Labels) -> tuple[str, ...]:
+    used = {box.name for boxes in labels.boxes.values() for box in boxes}
+    listed = [name for name in labels.names if labels.keep_unused or name in used]
+    unlisted = sorted(used - set(listed), key=lambda name: (len(name) if name.isdigit() else 0, name))
+    return tuple(dict.fromkeys(listed + unlisted))
+
+
+def _example(
+    path: Path, boxes: list[Box], ids: dict[str, int], merged: bool, tags: tuple[str, ...]
+) -> Example:
+    boxes = list({(ids[box.name], box.corners): box for box in boxes}.values())  # without repeats
+    return Example(
+        path,
+        np.array([box.corners for box in boxes], np.float32).reshape(-1, 4),
+        np.array([ids[box.name] for box in boxes], np.int64),
+        tags,
+        tuple((*box.tags, f"label={box.name}") if merged else box.tags for box in boxes),
+    )
+
+
+def _with_boxes(source: Source, splits: dict[str, list[Example]], split: str) -> list[Example]:
+    if split not in splits:
+        raise WalnutError(f"{source.root}: no labelled pictures in a split called {split}")
+    if not any(len(example.boxes) for example in splits[split]):
+        raise WalnutError(f"{source.root}: no boxes for any picture in {split}")
+    return splits[split]

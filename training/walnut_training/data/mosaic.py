@@ -8,10 +8,10 @@ from torch.nn import functional
 
 from walnut_edge.detect.contract import PAD_VALUE
 from walnut_training.data.dice import Dice
+from walnut_training.data.example import MIN_VISIBLE
 from walnut_training.data.pool import Pool
 from walnut_training.recipe import Stage
 
-MIN_VISIBLE = 0.25  # A box that a tile's edge cuts is kept if this much of it is left.
 MIN_SIDE_PX = 3
 
 
@@ -30,7 +30,7 @@ class Tiles(NamedTuple):
 
 def choose_tiles(pool: Pool, stage: Stage, dice: Dice) -> Tiles:
     settings, batch, crop_px = stage.augment, stage.batch, stage.crop_px
-    scenes = len(pool.images) - pool.photographs
+    scenes = len(pool) - pool.photographs
     rendered = dice.chance(settings.rendered if scenes else 0, batch, 1)
     pick = dice.uniform(0, 1 - 1e-6, batch, 4)
     image = torch.where(rendered, pool.photographs + (pick * scenes).long(), (pick * pool.photographs).long())
@@ -47,7 +47,7 @@ def choose_tiles(pool: Pool, stage: Stage, dice: Dice) -> Tiles:
     fruit_px = (fruit[..., 2:4] - fruit[..., :2]).amax(-1).clamp_min(1)
     rescaled = dice.chance(settings.rescale, batch, 1) & ~rendered & has_fruit
     any_size = (dice.log_uniform(*settings.fruit_px, batch, 1) / fruit_px).clamp(0.15, 4)
-    scale = torch.where(rescaled, any_size, dice.log_uniform(0.75, 1.25, batch, 4))
+    scale = torch.where(rescaled, any_size, dice.log_uniform(1 - settings.zoom, 1 + settings.zoom, batch, 4))
 
     # An image that has shrunk to less than the crop needs the other three tiles to fill it.
     too_small = scale[:, :1] * full[:, 0].amin(-1, keepdim=True) < 0.9 * crop_px
@@ -58,11 +58,12 @@ def choose_tiles(pool: Pool, stage: Stage, dice: Dice) -> Tiles:
 
     zoom = scale[..., None] * dice.log_uniform(0.93, 1.075, batch, 4, 2)
     window = torch.minimum((room / zoom).ceil(), full)
-    corner = torch.minimum(
-        (focus - dice.uniform(0.1, 0.9, batch, 4, 2) * window).relu().round(), full - window
-    )
+    inset = dice.uniform(0.5 - settings.shift, 0.5 + settings.shift, batch, 4, 2)
+    corner = torch.minimum((focus - inset * window).relu().round(), full - window)
     size = torch.minimum(room, (full * zoom).ceil())
-    flip = torch.stack([dice.chance(0.5, batch, 4), dice.chance(settings.upside_down, batch, 4)], -1)
+    flip = torch.stack(
+        [dice.chance(settings.mirror, batch, 4), dice.chance(settings.upside_down, batch, 4)], -1
+    )
     crop = torch.arange(batch)[:, None].expand(-1, 4)
     fields = (crop, image, corner, window, place, size, flip, dice.chance(0.7, batch, 4))
     return Tiles(*(field[room.amin(-1) > 0].long() for field in fields))
@@ -76,20 +77,24 @@ def tile_targets(pool: Pool, tiles: Tiles) -> Tensor:
         ((xy - corner) / window - flip).mul(1 - 2 * flip) * size for xy in (boxes[..., :2], boxes[..., 2:4])
     )
     first, last = (xy.relu().minimum(size) + place for xy in (a.minimum(b), a.maximum(b)))
-    left = last - first
-    keep = (left.prod(-1) > MIN_VISIBLE * (a - b).abs().prod(-1)) & (left.amin(-1) >= MIN_SIDE_PX)
-    return torch.cat([tiles.crop.view(-1, 1, 1).expand_as(boxes[..., :1]), first, last, boxes[..., 4:]], -1)[
-        keep
-    ]
+    crop = tiles.crop.view(-1, 1, 1).expand_as(boxes[..., :1])
+    return torch.cat([crop, first, last, boxes[..., 4:]], -1)[visible(last - first, (a - b).abs())]
+
+
+def visible(left: Tensor, whole: Tensor) -> Tensor:
+    """Which boxes to keep, from their sides (..., 2) after and before an edge cut them."""
+    return (left.prod(-1) > MIN_VISIBLE * whole.prod(-1)) & (left.amin(-1) >= MIN_SIDE_PX)
 
 
 def paint_tiles(pool: Pool, tiles: Tiles, batch: int, crop_px: int) -> Tensor:
     """(B, 3, S, S) uint8 BGR, channels last."""
-    crops = pool.images[0].new_full((batch, crop_px, crop_px, 3), PAD_VALUE).permute(0, 3, 1, 2)
+    images = pool.images(tiles.image.tolist())
+    crops = torch.full((batch, crop_px, crop_px, 3), PAD_VALUE, dtype=torch.uint8, device=pool.device)
+    crops = crops.permute(0, 3, 1, 2)
     for crop, image, (x, y), (w, h), (left, top), (width, height), flip, sharp in zip(
         *(field.tolist() for field in tiles), strict=True
     ):
-        window = pool.images[image][..., y : y + h, x : x + w]
+        window = images[image][..., y : y + h, x : x + w]
         # Resampling uint8 is several times faster, but only the CPU has it.
         window = window.contiguous(memory_format=torch.channels_last) if window.is_cpu else window.float()
         tile = functional.interpolate(

@@ -1,9 +1,8 @@
-"""Every training image, decoded once and kept on the training device, so that no step waits for a loader."""
+"""The training images. All that fit are decoded once and kept on the device; the rest stream from disk."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 
 import cv2
 import numpy as np
@@ -11,59 +10,67 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from walnut_edge.errors import WalnutError
-from walnut_edge.images import read_image
-from walnut_training.data.labels import Example
+from walnut_edge.images import read_header, read_image
+from walnut_training.data.example import Example
+
+MEMORY_SHARE = 0.5  # The rest is for the network.
 
 
-@dataclass(frozen=True)
 class Pool:
-    """Only the pixels are on the device, so choosing crops never waits for it."""
+    """Only the pixels are on the device, so choosing crops never waits for it.
 
-    images: tuple[Tensor, ...]  # (1, 3, H, W) uint8 BGR, channels last
-    sides: Tensor  # (I, 2) width and height
-    boxes: Tensor  # (I, M, 5) x1, y1, x2, y2 in pixels, and class; padded with zeros
-    counts: Tensor  # (I,) boxes
-    photographs: int  # The first images are photographs, and the rest are rendered.
+    Photographs are scaled as the detector will scale them: to `input_px` on their longer side.
+    """
 
-    @property
-    def device(self) -> torch.device:
-        return self.images[0].device
+    def __init__(
+        self,
+        photographs: Sequence[Example],
+        scenes: Sequence[Example],
+        input_px: int,
+        device: torch.device,
+        memory_gb: float | None = None,
+    ) -> None:
+        examples = [*photographs, *scenes]
+        self.device = device
+        self.photographs = len(photographs)  # The first images are photographs, and the rest are rendered.
+        self._paths = [example.path for example in examples]
+        sides = np.array([read_header(path)[:2] for path in self._paths], float)
+        sides[: self.photographs] *= input_px / sides[: self.photographs].max(1, keepdims=True)
+        self.sides = torch.tensor(sides.round().clip(1)).float()  # (I, 2) width and height
+        boxes = [
+            torch.tensor(np.column_stack([example.boxes * np.tile(side, 2), example.class_ids])).float()
+            for example, side in zip(examples, self.sides.long().tolist(), strict=True)
+        ]
+        self.counts = torch.tensor([len(rows) for rows in boxes])  # (I,) boxes
+        self.boxes = pad_sequence(boxes, True)  # (I, M, 5) x1, y1, x2, y2 in pixels, and class; then zeros
 
+        budget = _memory_bytes(device) * MEMORY_SHARE if memory_gb is None else memory_gb * 1e9
+        self.resident = int((3 * self.sides.double().prod(1).cumsum(0) <= budget).sum())
+        self._workers = ThreadPoolExecutor(torch.get_num_threads(), "decode")
+        self._images = list(self._workers.map(self._load, range(self.resident)))
 
-def load_pool(
-    photographs: Sequence[Example], scenes: Sequence[Example], input_px: int, device: torch.device
-) -> Pool:
-    """Photographs are scaled as the detector will scale them: to `input_px` on their longer side."""
-    examples = [*photographs, *scenes]
-    _check_memory(len(examples), input_px, device)
+    def __len__(self) -> int:
+        return len(self._paths)
 
-    def load(index: int) -> Tensor:
-        image = read_image(examples[index].path)
-        scale = input_px / max(image.shape[:2]) if index < len(photographs) else 1
-        size = [max(round(side * scale), 1) for side in image.shape[1::-1]]
-        scaled = cv2.resize(image, size, interpolation=cv2.INTER_AREA if scale < 1 else cv2.INTER_LINEAR)
-        return torch.from_numpy(scaled).to(device)[None].permute(0, 3, 1, 2)
+    def images(self, indices: Iterable[int]) -> dict[int, Tensor]:
+        """(1, 3, H, W) uint8 BGR, channels last."""
+        wanted = set(indices)
+        on_disk = [index for index in wanted if index >= self.resident]
+        loaded = dict(zip(on_disk, self._workers.map(self._load, on_disk), strict=True))
+        return loaded | {index: self._images[index] for index in wanted if index < self.resident}
 
-    with ThreadPoolExecutor(torch.get_num_threads()) as workers:
-        images = tuple(workers.map(load, range(len(examples))))
-    sides = [(image.shape[3], image.shape[2]) for image in images]
-    boxes = [
-        torch.tensor(np.column_stack([example.boxes * np.tile(side, 2), example.class_ids])).float()
-        for example, side in zip(examples, sides, strict=True)
-    ]
-    counts = torch.tensor([len(rows) for rows in boxes])
-    return Pool(images, torch.tensor(sides).float(), pad_sequence(boxes, True), counts, len(photographs))
-
-
-def _check_memory(images: int, input_px: int, device: torch.device) -> None:
-    needed = images * 3 * input_px**2
-    if device.type == "cuda":
-        memory = torch.cuda.mem_get_info(device)[0]
-    else:
-        memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    if needed > 0.7 * memory:
-        raise WalnutError(
-            f"{images} training images need up to {needed / 1e9:.0f} GB, over 70% of the "
-            f"{memory / 1e9:.0f} GB on the {device.type}: train on fewer"
+    def _load(self, index: int) -> Tensor:
+        image, size = read_image(self._paths[index]), self.sides[index].long().tolist()
+        way = cv2.INTER_AREA if size[0] < image.shape[1] else cv2.INTER_LINEAR
+        return (
+            torch.from_numpy(cv2.resize(image, size, interpolation=way))
+            .to(self.device)[None]
+            .permute(0, 3, 1, 2)
         )
+
+
+def _memory_bytes(device: torch.device) -> float:
+    if device.type == "cuda":
+        return torch.cuda.mem_get_info(device)[0]
+    processes = int(os.environ.get("LOCAL_WORLD_SIZE", 1))  # torchrun's, on this host
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / processes

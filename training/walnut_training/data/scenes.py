@@ -7,7 +7,10 @@ import numpy as np
 from tqdm import trange
 
 from walnut_edge.canopy import render_scene
-from walnut_training.data.labels import Example, read_split, write_labels
+from walnut_edge.files import write_whole
+from walnut_edge.prelabels import yolo_lines
+from walnut_training.data.dataset import Source, read_split
+from walnut_training.data.example import Example
 
 # Photographs already show mid-sized fruit well, so half of the scenes are as a drone sees the canopy.
 SMALL_PX, LARGE_PX = (7, 16), (16, 160)
@@ -26,5 +29,5 @@ def rendered_examples(root: Path, count: int, side_px: int) -> list[Example]:
         scene = render_scene(rng, side_px, side_px, float(min(nut_px, side_px / 2)))
         (images / f"{index:06}.jpg").write_bytes(cv2.imencode(".jpg", scene.image)[1].tobytes())
         # The label appears last and whole, so a scene that has one is complete.
-        write_labels(label, scene.boxes / np.float32(side_px))
-    return read_split(root, "train")[:count]
+        write_whole(label, yolo_lines(scene.boxes / np.float32(side_px), [0] * len(scene.boxes)))
+    return read_split(Source(root), "all").examples[:count]

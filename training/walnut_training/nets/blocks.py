@@ -1,4 +1,4 @@
-"""Building blocks. None splits a tensor by channel, because channel pruning cannot follow a split."""
+"""Building blocks. Only `FasterBlock` splits a tensor by channel, which channel pruning cannot follow."""
 
 from collections.abc import Callable
 
@@ -32,8 +32,8 @@ class Conv(nn.Module):
 
     def fuse(self) -> None:
         """Fold the batch norm into the convolution, for inference."""
-        assert isinstance(self.norm, nn.BatchNorm2d)
-        self.conv, self.norm = fuse_conv_bn_eval(self.conv, self.norm), nn.Identity()
+        if isinstance(self.norm, nn.BatchNorm2d):
+            self.conv, self.norm = fuse_conv_bn_eval(self.conv, self.norm), nn.Identity()
 
 
 class RepConv(Conv):
@@ -88,16 +88,32 @@ class GhostBottleneck(nn.Module):
         return self.project(self.shrink(self.expand(x))) + self.shortcut(x)
 
 
-class ECA(nn.Module):
-    """Efficient channel attention: each channel is gated by its own mean and its two neighbours'."""
-
-    def __init__(self) -> None:
+class Residual(nn.Module):
+    def __init__(self, body: nn.Module) -> None:
         super().__init__()
-        self.mix = nn.Conv1d(1, 1, 3, padding=1, bias=False)
+        self.body = body
 
     def forward(self, x: Tensor) -> Tensor:
-        means = nn.functional.adaptive_avg_pool2d(x, 1).flatten(2).transpose(1, 2)  # (B, 1, C)
-        return x * self.mix(means).sigmoid().transpose(1, 2).unsqueeze(3)
+        return x + self.body(x)
+
+
+def double_conv(c_in: int, c_out: int | None = None) -> nn.Module:
+    """YOLOv8's bottleneck, and each tower of its head."""
+    c_out = c_out or c_in
+    return nn.Sequential(Conv(c_in, c_out, 3, act=nn.SiLU), Conv(c_out, c_out, 3, act=nn.SiLU))
+
+
+class FasterBlock(nn.Module):
+    """FasterNet's: a 3x3 convolution of a quarter of the channels, then two 1x1 convolutions of them all."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.part = channels // 4
+        self.partial = nn.Conv2d(self.part, self.part, 3, padding=1, bias=False)
+        self.mix = nn.Sequential(Conv(channels, 2 * channels), Conv(2 * channels, channels, act=nn.Identity))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x + self.mix(torch.cat([self.partial(x[:, : self.part]), x[:, self.part :]], 1))
 
 
 class Bottleneck(nn.Module):
@@ -114,14 +130,6 @@ class Bottleneck(nn.Module):
         return x + self.body(x) if self.residual else self.body(x)
 
 
-def de_bottleneck(channels: int) -> nn.Module:
-    """What makes a C3 a DE_C3: two depthwise-separable convolutions, then ECA."""
-    layers: list[nn.Module] = []
-    for _ in range(2):
-        layers += [depthwise(channels, act=nn.Identity), Conv(channels, channels)]
-    return nn.Sequential(*layers, ECA())
-
-
 class C3(nn.Module):
     """A cross-stage block: half the width goes through `depth` inner blocks, and half goes round them."""
 
@@ -136,6 +144,23 @@ class C3(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return self.merge(torch.cat([self.through(x), self.around(x)], 1))
+
+
+class C2f(nn.Module):
+    """Like C3, but the output of every inner block reaches the merge."""
+
+    def __init__(self, c_in: int, c_out: int, inner: Callable[[int], nn.Module], depth: int = 1) -> None:
+        super().__init__()
+        half = c_out // 2
+        self.around, self.through = Conv(c_in, half, act=nn.SiLU), Conv(c_in, half, act=nn.SiLU)
+        self.inner = nn.ModuleList(inner(half) for _ in range(depth))
+        self.merge = Conv((2 + depth) * half, c_out, act=nn.SiLU)
+
+    def forward(self, x: Tensor) -> Tensor:
+        maps = [self.around(x), self.through(x)]
+        for block in self.inner:
+            maps.append(block(maps[-1]))
+        return self.merge(torch.cat(maps, 1))
 
 
 class SPPF(nn.Module):

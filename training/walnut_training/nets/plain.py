@@ -5,9 +5,12 @@ from collections.abc import Sequence
 from torch import Tensor, nn
 
 from walnut_edge.detect.contract import Level
+from walnut_edge.table import Table
 from walnut_training.nets.blocks import Conv, RepConv
+from walnut_training.nets.heads import Head
 from walnut_training.nets.network import Network
 
+STEM_WIDTH, WIDTHS = 32, (48, 96, 128)
 LEVELS = tuple(
     Level(stride_px=stride, anchors_px=((side, side),)) for stride, side in {8: 16, 16: 48, 32: 128}.items()
 )
@@ -29,14 +32,21 @@ class TopDown(nn.Module):
         return [self.out3(c3 + self.from4(p4)), p4, c5]
 
 
-def plain(classes: int, stem: int = 32, widths: Sequence[int] = (48, 96, 128)) -> Network:
-    def stage(c_in: int, c_out: int, depth: int) -> list[nn.Module]:
-        return [Conv(c_in, c_out, 3, 2), *(RepConv(c_out) for _ in range(depth))]
+class Plain(Table):
+    """It has no variants: pruning chooses its widths."""
 
-    w3, w4, w5 = widths
-    stages = [
-        nn.Sequential(Conv(3, stem, 4, 4), *stage(stem, w3, 2)),
-        nn.Sequential(*stage(w3, w4, 2)),
-        nn.Sequential(*stage(w4, w5, 2)),
-    ]
-    return Network(stages, TopDown(widths), widths, LEVELS, classes)
+    @property
+    def prunable(self) -> bool:
+        return True
+
+    def build(self, classes: int) -> Network:
+        def stage(c_in: int, c_out: int) -> list[nn.Module]:
+            return [Conv(c_in, c_out, 3, 2), RepConv(c_out), RepConv(c_out)]
+
+        w3, w4, w5 = WIDTHS
+        stages = [
+            nn.Sequential(Conv(3, STEM_WIDTH, 4, 4), *stage(STEM_WIDTH, w3)),
+            nn.Sequential(*stage(w3, w4)),
+            nn.Sequential(*stage(w4, w5)),
+        ]
+        return Network(stages, TopDown(WIDTHS), Head(WIDTHS, LEVELS, classes))

@@ -1,13 +1,18 @@
-"""YOLOv5s, and GDA: the same neck layout on a GhostNet backbone, with DE_C3 blocks."""
+"""YOLOv5s, and the changes that make it GDA."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Literal
 
 import torch
 from torch import Tensor, nn
 
 from walnut_edge.detect.contract import Level
-from walnut_training.nets.blocks import C3, SPPF, Activation, Bottleneck, Conv, GhostBottleneck, de_bottleneck
+from walnut_edge.table import Table
+from walnut_training.nets import backbones
+from walnut_training.nets.attention import ECA, SE, SimAM, Triplet
+from walnut_training.nets.blocks import C3, Activation, Bottleneck, Conv, depthwise
+from walnut_training.nets.heads import Head
 from walnut_training.nets.network import Network
 
 # Fruit is round, so the anchors are squares, spread evenly in log size over what is trained for.
@@ -43,32 +48,40 @@ class PathAggregation(nn.Module):
         return [p3, p4, p5]
 
 
-def yolov5s(classes: int) -> Network:
-    def stage(c_in: int, depth: int) -> list[nn.Module]:
-        inner = partial(Bottleneck, residual=True)
-        return [Conv(c_in, 2 * c_in, 3, 2, act=nn.SiLU), C3(2 * c_in, 2 * c_in, inner, nn.SiLU, depth)]
+class Yolov5(Table):
+    backbone: Literal["csp", "ghostnet", "mobilenetv3", "shufflenetv2", "efficientnetv2"] = "csp"
+    block: Literal["c3", "de_c3"] = "c3"  # in the neck
+    attention: Literal["none", "eca", "se", "simam", "triplet"] = "eca"  # in a DE_C3
 
-    stages = [
-        nn.Sequential(Conv(3, 32, 6, 2, act=nn.SiLU), *stage(32, 1), *stage(64, 2)),
-        nn.Sequential(*stage(128, 3)),
-        nn.Sequential(*stage(256, 1), SPPF(512, 512, nn.SiLU)),
-    ]
-    return Network(
-        stages, PathAggregation((128, 256, 512), Bottleneck, nn.SiLU), NECK_WIDTHS, LEVELS, classes
-    )
+    @property
+    def prunable(self) -> bool:
+        """Pruning cannot follow a channel shuffle, or attention that mixes channels by their number."""
+        return self.backbone in ("csp", "ghostnet") and self.attention in ("none", "eca")
 
+    def build(self, classes: int) -> Network:
+        stages, widths = {
+            "csp": backbones.csp_c3,
+            "ghostnet": backbones.ghostnet,
+            "mobilenetv3": backbones.mobilenet_v3,
+            "shufflenetv2": backbones.shufflenet_v2,
+            "efficientnetv2": backbones.efficientnet_v2,
+        }[self.backbone]()
+        if self.block == "c3":
+            neck = PathAggregation(widths, Bottleneck, nn.SiLU)
+        else:
+            neck = PathAggregation(widths, self._de_bottleneck, nn.ReLU)
+        return Network(stages, neck, Head(NECK_WIDTHS, LEVELS, classes))
 
-def gda(classes: int) -> Network:
-    def stage(c_in: int, c_out: int, entry_hidden: int, hidden: int, depth: int) -> list[nn.Module]:
-        entry = GhostBottleneck(c_in, entry_hidden, c_out, stride=2)
-        return [entry, *(GhostBottleneck(c_out, hidden, c_out) for _ in range(depth))]
-
-    # Widths are multiples of 32, so that each half of a Ghost module is a multiple of 16.
-    stages = [
-        nn.Sequential(Conv(3, 32, 6, 4), *stage(32, 64, 64, 128, 2)),
-        nn.Sequential(*stage(64, 128, 192, 384, 3)),
-        nn.Sequential(*stage(128, 256, 512, 1280, 2), Conv(256, 512), SPPF(512, 512, nn.ReLU)),
-    ]
-    return Network(
-        stages, PathAggregation((64, 128, 512), de_bottleneck, nn.ReLU), NECK_WIDTHS, LEVELS, classes
-    )
+    def _de_bottleneck(self, channels: int) -> nn.Module:
+        """What makes a C3 a DE_C3: two depthwise-separable convolutions, then attention."""
+        layers: list[nn.Module] = []
+        for _ in range(2):
+            layers += [depthwise(channels, act=nn.Identity), Conv(channels, channels)]
+        kinds: dict[str, Callable[[], nn.Module]] = {
+            "none": nn.Identity,
+            "eca": ECA,
+            "se": partial(SE, channels),
+            "simam": SimAM,
+            "triplet": Triplet,
+        }
+        return nn.Sequential(*layers, kinds[self.attention]())

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from walnut_edge.errors import WalnutError
-from walnut_training.data.labels import class_names, read_split
+from walnut_training.data.dataset import Source, read_split
 
 CLEAN = "0 0.5 0.5 0.2 0.4\n0 0.25 0.25 0.1 0.1\n"
 
@@ -18,7 +18,7 @@ def read(tmp_path):
         (tmp_path / "labels/train/a.b.txt").write_bytes(
             content.encode() if isinstance(content, str) else content
         )
-        return read_split(tmp_path, "train")[0].boxes
+        return read_split(Source(tmp_path), "all").examples[0].boxes
 
     return boxes
 
@@ -33,6 +33,7 @@ def read(tmp_path):
         CLEAN.replace(" ", "\t").strip(),
         CLEAN.replace("0 ", "0.0 "),
         CLEAN + CLEAN,
+        "0 0.4 0.3 0.6 0.5 0.5 0.7\n0 0.25 0.25 0.1 0.1",
     ],
 )
 def test_files_as_tools_save_them(read, saved):
@@ -50,11 +51,13 @@ def test_an_overhanging_box_is_clipped_and_reported(read, caplog):
         ("0 320 240 50 50", "not pixels"),
         ("0 nan 0.5 0.1 0.1", "fractions"),
         ("0 0,5 0,5 0,1 0,1", "five numbers"),
-        ("0 0.1 0.1 0.2 0.1 0.2 0.2", "five numbers"),
+        ("0 0.1 0.1 0.2 0.1 0.9", "five numbers"),
         ("1 0.5 0.5 0.1 0.1", "class 1"),
+        ("0.5 0.5 0.5 0.1 0.1", "whole number"),
     ],
 )
-def test_a_bad_line_is_named(read, line, words):
+def test_a_bad_line_is_named(read, tmp_path, line, words):
+    (tmp_path / "classes.txt").write_text("nut")
     with pytest.raises(WalnutError, match=f"a.b.txt:3: .*{words}"):
         read(CLEAN + line)
 
@@ -73,20 +76,21 @@ def test_a_split_without_boxes_is_refused(read):
     ("text", "names"),
     [("names: {0: fruit}", ("walnut",)), ("names: [a, b]", ("a", "b")), ("names: {1: b, 0: a}", ("a", "b"))],
 )
-def test_class_names(tmp_path, text, names):
+def test_class_names(read, tmp_path, text, names):
     (tmp_path / "data.yaml").write_text(text)
-    assert class_names(tmp_path) == names
+    read(CLEAN)
+    assert read_split(Source(tmp_path), "all").classes == names
 
 
 @pytest.mark.parametrize("text", ["", "names: nut", "names: {1: a}", "names: ["])
-def test_unclear_class_names_are_refused(tmp_path, text):
+def test_unclear_class_names_are_refused(read, tmp_path, text):
     (tmp_path / "data.yaml").write_text(text)
-    with pytest.raises(WalnutError, match="`names`"):
-        class_names(tmp_path)
+    with pytest.raises(WalnutError, match=r"`names`|data.yaml:1"):
+        read(CLEAN)
 
 
 def test_labels_without_a_picture_are_reported(read, tmp_path, caplog):
     for name in ("lost.txt", "classes.txt"):
         (tmp_path / "labels/train" / name).write_text(CLEAN)
     read(CLEAN)
-    assert "1 label files have no image, such as lost.txt" in caplog.text
+    assert "lost.txt: this label file has no picture\n" in caplog.text

@@ -1,0 +1,54 @@
+"""What `walnut detect --labels` writes is what the readers, and so the tools, expect."""
+
+import json
+
+import cv2
+import numpy as np
+import pytest
+
+from walnut_edge.cli import main
+from walnut_training.data.dataset import Source, read_split
+
+A = (100, 100, 132, 132)
+
+
+@pytest.fixture
+def detect(tmp_path, squares, toy_model):
+    for name, painted in {"row 1/a&b.png": [A], "row 2/a&b.png": []}.items():
+        (tmp_path / name).parent.mkdir()
+        cv2.imwrite(str(tmp_path / name), squares(640, 480, painted))
+    return lambda kind: main(
+        ["detect", str(tmp_path), "--model", str(toy_model), "--labels", str(tmp_path), "--format", kind]
+    )
+
+
+@pytest.mark.parametrize("kind", ["yolo", "voc", "coco"])
+def test_labels_read_back_and_are_never_replaced(detect, tmp_path, capsys, kind):
+    assert detect(kind) == 0
+    full, empty = read_split(Source(tmp_path), "all").examples
+    np.testing.assert_allclose(full.boxes * (640, 480, 640, 480), [A], atol=1)
+    assert not len(empty.boxes)
+    assert detect(kind) == 1
+    assert "may hold corrections" in capsys.readouterr().err
+
+
+def test_label_studio_gets_predictions_in_percent(detect, tmp_path):
+    assert detect("label-studio") == 0
+    full, empty = json.loads((tmp_path / "tasks.json").read_text())
+    assert full["data"]["image"] == "/data/local-files/?d=row%201/a%26b.png"
+    [region] = full["predictions"][0]["result"]
+    assert (region["value"]["x"], region["value"]["width"]) == pytest.approx((100 / 6.4, 5), abs=0.2)
+    assert empty["predictions"][0]["result"] == []
+
+
+def test_two_pictures_cannot_share_a_label_file(detect, tmp_path, capsys):
+    (tmp_path / "row 1/a&b.jpg").write_bytes((tmp_path / "row 1/a&b.png").read_bytes())
+    assert detect("yolo") == 1
+    assert "rename one" in capsys.readouterr().err
+    assert not list(tmp_path.rglob("*.txt"))
+
+
+def test_someone_elses_class_list_is_kept(detect, tmp_path):
+    (tmp_path / "row 1/classes.txt").write_text("dog\nwalnut\n")
+    assert detect("yolo") == 1
+    assert (tmp_path / "row 1/classes.txt").read_text() == "dog\nwalnut\n"

@@ -1,0 +1,40 @@
+"""Fine-tune a model on your own labelled photographs, and score it before and after on held-out ones.
+
+The new model is quantised and has its own threshold. Run the command again to resume.
+"""
+
+import argparse
+from pathlib import Path
+
+from walnut_edge.cli import complain
+from walnut_training.commands import options
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    options.add_data_arguments(parser)
+    parser.add_argument("--out", type=Path, metavar="DIR", help="where the run is kept (default: runs/adapt)")
+    parser.add_argument(
+        "--model", default="gdad-fast", help="a shipped name or a .safetensors file (%(default)s)"
+    )
+    parser.add_argument(
+        "--steps", type=options.positive, help="of 16 crops each (default: by the number of pictures)"
+    )
+    parser.add_argument(
+        "--precision", choices=("int8", "fp32"), help="default: int8 for gdad-fast, which it speeds up"
+    )
+    options.add_device_arguments(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    import torch
+
+    from walnut_training.adapt import adapt, comparison
+    from walnut_training.data.dataset import read_dataset
+
+    data, device = read_dataset(options.source(args)), torch.device(options.device_type(args))
+    folder = args.out or Path("runs", "adapt")
+    outcome = adapt(args.model, data, folder, device, args.memory_gb, args.steps, args.precision)
+    print(f"\n{comparison(outcome)}\nThe new model is {outcome.model}")
+    if outcome.after.map50 <= outcome.before.map50:
+        complain(f"it is no better than {args.model} here: check the labels, or label more photographs")
+    return 0

@@ -1,0 +1,73 @@
+"""Keeps what a model is scored on apart from what it is trained on."""
+
+import hashlib
+import logging
+import re
+from collections import defaultdict
+
+from walnut_edge.errors import WalnutError
+from walnut_training.data.example import Example
+from walnut_training.data.lookalikes import lookalikes
+
+log = logging.getLogger(__name__)
+
+HELD_OUT = 0.2
+ENOUGH_PHOTOGRAPHS = 5
+
+
+def hold_out(examples: list[Example]) -> tuple[list[Example], list[Example]]:
+    """Train and val. A photograph's tiles, copies and near-duplicates all go to the same one."""
+    names = _photographs([example.path.stem for example in examples])
+    joined = {name: name for name in names}
+
+    def leader(name: str) -> str:
+        while joined[name] != name:
+            joined[name] = joined[joined[name]]
+            name = joined[name]
+        return name
+
+    for a, b in lookalikes([example.path for example in examples]):
+        first, second = sorted((leader(names[a]), leader(names[b])))
+        joined[second] = first
+    groups = defaultdict(list)
+    for index, name in enumerate(names):
+        groups[leader(name)].append(index)
+    fruitful = {name for name, group in groups.items() if any(len(examples[n].boxes) for n in group)}
+    if len(fruitful) < 2:
+        raise WalnutError(
+            f"{examples[0].path.parent}: all the fruit is in one photograph or its near-duplicates, so none "
+            "can be held out: label more photographs, or score them with --split all"
+        )
+
+    # By hash, so that adding photographs moves few of the others. The largest group is always trained on.
+    kept = max(sorted(fruitful), key=lambda name: len(groups[name]))
+    held: set[int] = set()
+    has_fruit = False
+    for name in sorted(
+        groups.keys() - {kept}, key=lambda name: hashlib.sha256(ascii(name).encode()).digest()
+    ):
+        if len(held) < HELD_OUT * len(examples) or (name in fruitful and not has_fruit):
+            held.update(groups[name])
+            has_fruit |= name in fruitful
+    return [e for n, e in enumerate(examples) if n not in held], [examples[n] for n in sorted(held)]
+
+
+def warn_of_leaks(train: list[Example], val: list[Example]) -> None:
+    paths = [example.path for example in train + val]
+    leaks = {paths[b]: paths[a] for a, b in lookalikes(paths) if a < len(train) <= b}
+    for leak, twin in list(leaks.items())[:1]:
+        log.warning(
+            "%d of %d val pictures nearly duplicate or overlap one in train, so scores will be too high: "
+            "%s and %s, for one",
+            *(len(leaks), len(val), leak, twin),
+        )
+
+
+def _photographs(stems: list[str]) -> list[str]:
+    """What each picture was cut from, by its name. Grouping too much is safe, as long as groups are left."""
+    stems = [stem.partition(".rf.")[0] for stem in stems]  # Roboflow's augmented copies
+    for fields in (4, 2, 1):
+        names = [re.sub(rf"([-_](tile|[xyrc])?\d+){{1,{fields}}}(_jpe?g|_png)?$", "", stem) for stem in stems]
+        if len(set(names)) >= ENOUGH_PHOTOGRAPHS:
+            return names
+    return stems

@@ -1,0 +1,1 @@
+"""Readers of the label formats, and of the folder layouts that labelling tools put them in."""

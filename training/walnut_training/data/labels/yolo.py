@@ -1,0 +1,95 @@
+"""YOLO labels: a text file for each picture, with a line for each box."""
+
+from pathlib import Path, PurePath
+
+import yaml
+
+from walnut_edge.errors import WalnutError
+from walnut_training.data.labels.boxes import OVERHANG, Box, Labels, read_lines
+from walnut_training.data.labels.folder import Folder
+
+_NAME_LISTS = ("classes.txt", "obj.names", "_darknet.labels")  # LabelImg and Label Studio; CVAT; Roboflow
+
+
+def label_files(folder: Folder) -> list[Path]:
+    lists = set(folder.split_lists())
+    return [
+        path
+        for path in folder.files(".txt")
+        if path.stem in folder.by_stem
+        or not (
+            path in lists or path.name in _NAME_LISTS or path.name.upper().startswith(("README", "LICEN"))
+        )
+    ]
+
+
+def read(folder: Folder) -> Labels:
+    labels, shared = Labels(), None
+    if description := next(
+        (p for p in (folder.root / "data.yaml", *folder.files(".yaml")) if p.exists()), None
+    ):
+        labels.names, labels.keep_unused = _read_description(description, folder), True
+        shared = description, labels.names
+    lists: dict[Path, tuple[Path, list[str]] | None] = {}
+    for source, picture in folder.pair(label_files(folder), labels):
+        if source.parent not in lists:
+            lists[source.parent] = found = shared or _nearest_names(source, folder.root)
+            labels.names += [name for name in (found[1] if found else ()) if name not in labels.names]
+        for number, line in enumerate(read_lines(source), 1):
+            if line.strip():
+                place = f"{source}:{number}"
+                labels.add(picture, _parse(line, place, lists[source.parent]), place)
+    return labels
+
+
+def _read_description(path: Path, folder: Folder) -> list[str]:
+    """The class names in a data.yaml. The folder learns what it calls its splits."""
+    try:
+        table = yaml.safe_load(path.read_bytes())
+        names = table["names"]
+        ordered = [names[index] for index in range(len(names))]
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise WalnutError(f"{path}:{line}: not valid YAML: {error.problem}") from None
+    except (yaml.YAMLError, LookupError, TypeError):
+        ordered = []
+    if not ordered or isinstance(names, str):
+        raise WalnutError(f"{path}: expected YAML whose `names` lists the classes, numbered from 0")
+    if table.get("train") != table.get("val"):
+        for split in ("test", "val", "train"):
+            parts = [
+                p for p in PurePath(str(table.get(split) or "").replace("\\", "/")).parts if p != "images"
+            ]
+            folder.aliases |= {PurePath(part).stem: split for part in parts[-1:]}
+    return list(map(str, ordered))
+
+
+def _nearest_names(source: Path, root: Path) -> tuple[Path, list[str]] | None:
+    for parent in source.relative_to(root).parents:
+        for name in _NAME_LISTS:
+            if (path := root / parent / name).is_file():
+                return path, [line.strip() for line in read_lines(path) if line.strip()]
+    return None
+
+
+def _parse(line: str, place: str, names: tuple[Path, list[str]] | None) -> Box:
+    try:
+        class_id, *values = map(float, line.split())
+    except ValueError:
+        values = []
+    if len(values) < 4 or len(values) % 2:
+        raise WalnutError(
+            f"{place}: expected five numbers (class x y width height) or a polygon, got {line[:60]!r}"
+        )
+    if not (class_id >= 0 and class_id.is_integer()):
+        raise WalnutError(f"{place}: the class must be a whole number from 0, not {class_id:g}")
+    if names and class_id >= len(names[1]):
+        raise WalnutError(f"{place}: class {class_id:g} is unknown: {names[0]} lists {len(names[1])}, from 0")
+    if not all(-OVERHANG <= value <= 1 + OVERHANG for value in values):
+        raise WalnutError(f"{place}: coordinates must be fractions of the image from 0 to 1, not pixels")
+    if len(values) == 4:
+        x, y, w, h = values
+        corners = (x - w / 2, y - h / 2, x + w / 2, y + h / 2)
+    else:
+        corners = (min(values[::2]), min(values[1::2]), max(values[::2]), max(values[1::2]))
+    return Box(names[1][int(class_id)] if names else f"{class_id:.0f}", corners)

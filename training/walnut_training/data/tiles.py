@@ -1,0 +1,94 @@
+"""Large photographs, whose fruit would vanish if they were shrunk to the model's input, as tiles."""
+
+import hashlib
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from itertools import product
+from pathlib import Path
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from walnut_edge.batch import in_order, share_cores
+from walnut_edge.detect.scale import suited_scale
+from walnut_edge.files import write_whole
+from walnut_edge.images import read_header, read_image
+from walnut_training.data.example import MIN_VISIBLE, Example
+
+Window = tuple[int, int, int, int]
+_JPEG = (cv2.IMWRITE_JPEG_QUALITY, 97, cv2.IMWRITE_JPEG_SAMPLING_FACTOR, cv2.IMWRITE_JPEG_SAMPLING_FACTOR_444)
+
+
+def tiling_scales(
+    examples: Sequence[Example], input_px: int, fruit_px: tuple[float, float]
+) -> list[float | None]:
+    """The scale that `walnut count` aims at for each picture's fruit, or None if one pass will do."""
+    sizes = [read_header(example.path)[:2] for example in examples]
+    medians = [
+        float(np.median(np.sqrt(((e.boxes[:, 2:] - e.boxes[:, :2]) * size).prod(1))))
+        if len(e.boxes)
+        else None
+        for e, size in zip(examples, sizes, strict=True)
+    ]
+    usual = float(np.median([median for median in medians if median] or [math.inf]))
+
+    def scale(long_px: int, median_px: float) -> float | None:
+        if long_px <= 2 * input_px or median_px * input_px / long_px >= 2 * fruit_px[0]:
+            return None
+        return suited_scale(median_px, [0.5**step for step in range(8)], fruit_px)
+
+    return [scale(max(size), median or usual) for size, median in zip(sizes, medians, strict=True)]
+
+
+def windows(example: Example, scale: float, input_px: int) -> Iterator[tuple[Window, Example]]:
+    """Windows of one size that cover the picture, each with the boxes that show in it."""
+    width, height, _ = read_header(example.path)
+    side = round(input_px / scale)
+    xs, ys = (
+        np.linspace(0, max(length - side, 0), math.ceil(length / side)).astype(int).tolist()
+        for length in (width, height)
+    )
+    boxes = example.boxes * (width, height, width, height)
+    for y, x in product(ys, xs):
+        w, h = min(side, width), min(side, height)
+        cut = (boxes - (x, y, x, y)).clip(0, (w, h, w, h))
+        kept = _areas(cut) > MIN_VISIBLE * _areas(boxes)
+        fractions = (cut[kept] / (w, h, w, h)).astype(np.float32)
+        yield (x, y, x + w, y + h), Example(example.path, fractions, example.class_ids[kept])
+
+
+def tile_count(examples: Sequence[Example], input_px: int, fruit_px: tuple[float, float]) -> int:
+    """How many examples `tiled` gives."""
+    scales = zip(examples, tiling_scales(examples, input_px, fruit_px), strict=True)
+    return sum(len(list(windows(example, scale, input_px))) if scale else 1 for example, scale in scales)
+
+
+def tiled(
+    examples: Sequence[Example], input_px: int, fruit_px: tuple[float, float], folder: Path
+) -> list[Example]:
+    """The examples, with each large photograph replaced by tiles, which are kept in `folder`."""
+
+    def cut(job: tuple[Example, float | None]) -> list[Example]:
+        example, scale = job
+        if scale is None:
+            return [example]
+        folder.mkdir(parents=True, exist_ok=True)
+        stat, image, tiles = example.path.stat(), None, []
+        for (x1, y1, x2, y2), tile in windows(example, scale, input_px):
+            origin = ascii((example.path.resolve(), stat.st_size, stat.st_mtime_ns, x1, y1, x2, y2))
+            path = folder / f"{hashlib.sha256(origin.encode()).hexdigest()[:24]}.jpg"
+            if not path.exists():
+                image = read_image(example.path) if image is None else image
+                write_whole(path, cv2.imencode(".jpg", image[y1:y2, x1:x2], _JPEG)[1].tobytes())
+            tiles.append(Example(path, tile.boxes, tile.class_ids))
+        return tiles
+
+    jobs = zip(examples, tiling_scales(examples, input_px, fruit_px), strict=True)
+    with closing(in_order(cut, jobs, share_cores(len(examples))[0])) as futures:
+        return [tile for future in futures for tile in future.result()]
+
+
+def _areas(boxes: NDArray[np.floating]) -> NDArray[np.floating]:
+    return (boxes[:, 2:] - boxes[:, :2]).prod(1)

@@ -1,0 +1,111 @@
+"""A model's errors by fruit size, class and tag."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from walnut_training.scoring.evaluate import Evaluation
+
+SIZES_PX = (0, 12, 24, 48, 96, math.inf)
+RECALLS = np.linspace(0, 1, 101)
+COLUMNS = ("by", "group", "fruit", "missed", "wrong", "P", "R", "F1", "AP50", "count error")
+
+Kind = Literal["all", "size", "class", "tag"]
+Mask = NDArray[np.bool_]
+
+
+@dataclass(frozen=True)
+class Group:
+    """In percentages. A wrong box has no label to take a tag from, so a tag on boxes has only misses."""
+
+    kind: Kind
+    name: str
+    fruit: int
+    missed: int
+    recall: float | None
+    wrong: int | None = None
+    precision: float | None = None
+    f1: float | None = None
+    ap50: float | None = None
+    count_error: float | None = None
+    curve: tuple[float, ...] = ()  # the precision at each of `RECALLS`
+
+    def cells(self) -> tuple[str, ...]:
+        figures = (self.precision, self.recall, self.f1, self.ap50, self.count_error)
+        counts = ("" if count is None else str(count) for count in (self.fruit, self.missed, self.wrong))
+        return (self.kind, self.name, *counts, *("" if x is None else f"{x:.1f}" for x in figures))
+
+
+def break_down(result: Evaluation, threshold: float) -> list[Group]:
+    """The first group is everything. A group with neither fruit nor boxes is left out."""
+    groups = (_score(result, threshold, *members) for members in _members(result))
+    return [group for group in groups if group.fruit or group.wrong]
+
+
+def _members(result: Evaluation) -> Iterator[tuple[Kind, str, Mask, Mask | None]]:
+    """Which fruit, and which of the boxes found, are in each group."""
+    truth, found, examples = result.truth, result.found, result.split.examples
+    yield "all", "", np.ones(len(truth), bool), np.ones(len(found), bool)
+    own = truth.sizes_px.round(2)
+    theirs = np.where(
+        result.matches >= 0, own[result.matches], found.sizes_px
+    )  # A right box goes with its fruit.
+    for low, high in pairwise(SIZES_PX):
+        name = f"{low} to {high} px" if high < math.inf else f"{low} px and over"
+        yield "size", name, (low <= own) & (own < high), (low <= theirs) & (theirs < high)
+    for class_id, name in enumerate(result.split.classes if len(result.split.classes) > 1 else ()):
+        yield "class", name, truth.class_ids == class_id, found.class_ids == class_id
+
+    pictures, fruit = defaultdict(list), defaultdict(list)
+    for number, example in enumerate(examples):
+        for tag in example.tags:
+            pictures[tag].append(number)
+    for row, tags in enumerate(tags for e in examples for tags in e.box_tags or [()] * len(e.boxes)):
+        for tag in tags:
+            fruit[tag].append(row)
+    for tag in sorted(pictures):
+        yield "tag", tag, np.isin(truth.images, pictures[tag]), np.isin(found.images, pictures[tag])
+    for tag in sorted(fruit):
+        yield "tag", tag, np.isin(np.arange(len(truth)), fruit[tag]), None
+
+
+def _score(
+    result: Evaluation, threshold: float, kind: Kind, name: str, fruit: Mask, boxes: Mask | None
+) -> Group:
+    def percent(part: float, whole: float) -> float | None:
+        return round(100 * float(part) / whole, 2) if whole else None
+
+    count = int(fruit.sum())
+    right = int((result.truth.scores[fruit] >= threshold).sum())
+    if boxes is None:
+        return Group(kind, name, count, count - right, percent(right, count))
+    kept = boxes & (result.found.scores >= threshold)
+    wrong = int(kept.sum()) - right
+    curve = _curve(result.found.scores[boxes], result.matches[boxes] >= 0, count) if count else ()
+    return Group(
+        kind,
+        name,
+        fruit=count,
+        missed=count - right,
+        recall=percent(right, count),
+        wrong=wrong,
+        precision=percent(right, right + wrong),
+        f1=percent(2 * right, right + wrong + count),
+        ap50=percent(sum(curve), len(curve)),
+        count_error=percent(abs(result.miscounts(fruit, kept)).sum(), count),
+        curve=curve,
+    )
+
+
+def _curve(scores: NDArray[np.float64], hits: Mask, fruit: int) -> tuple[float, ...]:
+    """COCO's: at each recall, the best precision at that recall or more."""
+    right = hits[(-scores).argsort(kind="stable")].cumsum()
+    precision = np.append(right / np.arange(1, len(right) + 1), 0)
+    best = np.maximum.accumulate(precision[::-1])[::-1]
+    return tuple(best[(right / fruit).searchsorted(RECALLS)].tolist())
