@@ -10,16 +10,19 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from statistics import mean, median
-from time import perf_counter
+from time import perf_counter, sleep
 
 import numpy as np
 from box_matching import match
 
 from walnut_edge import Detector
+from walnut_edge.bench.timing import PAUSE_S
 from walnut_edge.canopy import render_scene
 from walnut_edge.detect.scale import Scanner
+from walnut_edge.detect.tiling import OVERLAP
 from walnut_edge.draw import save_jpeg
 from walnut_edge.images import read_image
 from walnut_training.data.dataset import Source, read_split
@@ -61,7 +64,20 @@ def accuracy(scanner: Scanner, data: Path) -> None:
         print(f"Change with {kind}: mean {mean(shares):.1%}, worst {max(shares):.1%}")
 
 
-def speed(scanner: Scanner, folder: Path, runs: int) -> None:
+def sahi_counter(model: Path) -> Callable[[Path], int]:
+    """SAHI's defaults, but with our tiles' size and overlap, and without its extra pass over the whole."""
+    os.environ.update(YOLO_OFFLINE="1", YOLO_AUTOINSTALL="0", ORT_DISABLE_TELEMETRY="1")
+    from sahi import AutoDetectionModel  # type: ignore[import-not-found]
+    from sahi.predict import get_sliced_prediction  # type: ignore[import-not-found]
+
+    peer = AutoDetectionModel.from_pretrained(model_type="ultralytics", model_path=str(model), device="cpu")
+    tiles = {"slice_height": 640, "slice_width": 640}
+    overlap = {"overlap_height_ratio": OVERLAP, "overlap_width_ratio": OVERLAP}
+    predict = partial(get_sliced_prediction, perform_standard_pred=False, verbose=0, **tiles, **overlap)
+    return lambda path: len(predict(str(path), peer).object_prediction_list)
+
+
+def speed(scanner: Scanner, folder: Path, runs: int, peer: Path | None) -> None:
     rng, path = np.random.default_rng(0), folder / "drone.jpg"
     scenes = [[render_scene(rng, 1368, 912, 20) for _ in range(4)] for _ in range(4)]
     save_jpeg(path, np.vstack([np.hstack([scene.image for scene in row]) for row in scenes]), 95)
@@ -70,14 +86,6 @@ def speed(scanner: Scanner, folder: Path, runs: int) -> None:
     print(
         f"\n5472x3648, {path.stat().st_size / 1e6:.1f} MB: {len(scan.found)} of {nuts}, scale {scan.scale:g}"
     )
-
-    def timed(name: str, work: Callable[[], object]) -> None:
-        times_s = []
-        for _ in range(runs):
-            start = perf_counter()
-            work()
-            times_s.append(perf_counter() - start)
-        print(f"{name}: median {median(times_s):.2f} s, from {min(times_s):.2f} to {max(times_s):.2f}")
 
     peaks_kib: list[int] = []
 
@@ -88,9 +96,22 @@ def speed(scanner: Scanner, folder: Path, runs: int) -> None:
         )
         peaks_kib.append(int(done.stdout.split()[-1]))
 
-    timed("File to count, with the model loaded", lambda: scanner.scan(read_image(path)))
-    timed("`walnut count`, with start-up, pictures and report", command)
-    print(f"Its peak memory: {max(peaks_kib) * 1024 / 1e6:.0f} MB")
+    jobs: dict[str, Callable[[], object]] = {
+        "File to count, with the model loaded": lambda: scanner.scan(read_image(path)),
+        "`walnut count`, with start-up, pictures and report": command,
+    }
+    if peer:
+        jobs["SAHI, file to count, with the model loaded"] = partial(sahi_counter(peer), path)
+    times_s: dict[str, list[float]] = {name: [] for name in jobs}
+    for _ in range(1 + runs):  # in turns, after one to warm up
+        for name, job in jobs.items():
+            sleep(PAUSE_S)
+            start = perf_counter()
+            job()
+            times_s[name].append(perf_counter() - start)
+    for name, (_, *spent_s) in times_s.items():
+        print(f"{name}: median {median(spent_s):.2f} s, from {min(spent_s):.2f} to {max(spent_s):.2f}")
+    print(f"Peak memory of `walnut count`: {max(peaks_kib) * 1024 / 1e6:.0f} MB")
 
 
 def main() -> None:
@@ -98,13 +119,16 @@ def main() -> None:
     parser.add_argument("data", type=Path, help="a labelled data set with a 'frames' split")
     parser.add_argument("--model", default="gdad-fast")
     parser.add_argument("--runs", type=int, default=7, help="of each timing; 0 skips them")
+    parser.add_argument(
+        "--sahi", type=Path, metavar="FILE", help="also time SAHI with this YOLO26n ONNX file"
+    )
     args = parser.parse_args()
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:CORES])
     scanner = Scanner(Detector(args.model, threads=1), workers=CORES)
     accuracy(scanner, args.data)
     if args.runs:
         with tempfile.TemporaryDirectory() as folder:
-            speed(scanner, Path(folder), args.runs)
+            speed(scanner, Path(folder), args.runs, args.sahi)
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from walnut_training.nets.blocks import Conv
+from walnut_training.nets.dyhead import DeformableConv
 from walnut_training.recipe import Stage
 
 WARM_UP_STEPS = 100
@@ -33,6 +34,7 @@ class Optimiser:
     def __init__(self, network: nn.Module, stage: Stage) -> None:
         self._network, self._stage = network, stage
         convs = [block.conv for block in network.modules() if isinstance(block, Conv)]
+        convs += [block for block in network.modules() if isinstance(block, DeformableConv)]
         dense = [conv.weight for conv in convs[1:] if conv.groups == 1 and stage.optimiser == "muon"]
         self._velocity: dict[Tensor, Tensor] = {weight: torch.zeros_like(weight) for weight in dense}
         rest = [parameter for parameter in network.parameters() if parameter not in self._velocity]

@@ -43,6 +43,8 @@ def upsample_by_copying(graph: onnx.GraphProto) -> None:
         # The quantiser gives both sides of a Resize one scale, so the bytes can pass straight through.
         before = next(node for node in graph.node if resize.input[0] in node.output)
         after = next(node for node in graph.node if resize.output[0] in node.input)
+        if before.op_type != "DequantizeLinear":  # It follows an operator that stays in floats.
+            continue
         small, wide, rows, tall, shape, doubled, large = (f"{resize.name}/{step}" for step in range(7))
         copies = [
             helper.make_node("Transpose", [before.input[0]], [small], perm=[0, 2, 3, 1]),

@@ -32,8 +32,8 @@ class Conv(nn.Module):
 
     def fuse(self) -> None:
         """Fold the batch norm into the convolution, for inference."""
-        if isinstance(self.norm, nn.BatchNorm2d):
-            self.conv, self.norm = fuse_conv_bn_eval(self.conv, self.norm), nn.Identity()
+        assert isinstance(self.norm, nn.BatchNorm2d)
+        self.conv, self.norm = fuse_conv_bn_eval(self.conv, self.norm), nn.Identity()
 
 
 class RepConv(Conv):

@@ -6,37 +6,38 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from walnut_training.nets.blocks import Conv
-
 TAPS = 3  # along each side of the kernel
 
 
-class DeformableConv(nn.Module):
-    """A modulated deformable 3x3 convolution, from operators that ONNX Runtime has.
-
-    Each output's nine taps are sampled into a 3x3 patch of a map three times as large, and a convolution
-    with a stride of 3 weighs each patch.
-    """
+class DeformableConv(nn.Conv2d):
+    """A modulated deformable 3x3 convolution from operators that ONNX Runtime has: sample, then multiply."""
 
     def __init__(self, channels: int) -> None:
-        super().__init__()
-        self.weigh = Conv(channels, channels, TAPS, TAPS, act=nn.Identity)
-        self.weigh.norm = nn.Identity()  # The levels share these weights, but not their statistics.
+        super().__init__(channels, channels, TAPS, bias=False)
 
-    def forward(self, x: Tensor, taps: Tensor) -> Tensor:
+    def forward(self, x: Tensor, taps: Tensor) -> Tensor:  # type: ignore[override]
         """`taps` (B, 27, H, W) has each tap's x shift, y shift and weight logit. The result is H by W."""
-        shift_x, shift_y, weight = functional.pixel_shuffle(taps.float(), TAPS).unbind(1)  # (B, 3H, 3W)
-        across = _positions(shift_x, taps.shape[3], x.shape[3])
-        down = _positions(shift_y.transpose(1, 2), taps.shape[2], x.shape[2]).transpose(1, 2)
-        patches = functional.grid_sample(x.float(), torch.stack([across, down], -1), align_corners=False)
-        return self.weigh(patches * weight.sigmoid()[:, None])
+        batch, _, height, width = taps.shape
+        shift_x, shift_y, logits = taps.float().contiguous().chunk(3, 1)  # (B, 9, H, W)
+        tap = torch.arange(TAPS**2, device=x.device).view(-1, 1, 1)
+        # Positions run from -1 at one edge to 1 at the other, whatever the size of `x`.
+        across = _centres(width, x) + 2 * (tap % TAPS - 1 + shift_x) / x.shape[3]
+        down = _centres(height, x)[:, None] + 2 * (tap // TAPS - 1 + shift_y) / x.shape[2]
+        grid = torch.stack([across, down], -1).flatten(2, 3)
+        weights, kernels = logits.sigmoid().flatten(2)[:, None], self.weight.flatten(1)
+        # The samples are nine times the size of the map, and only one image's fit a CPU's cache.
+        parts = (each.split(1) if x.is_cpu else [each] for each in (x.float(), grid, weights))
+        results = [
+            kernels.expand(maps.shape[0], -1, -1).bmm(
+                (functional.grid_sample(maps, places, align_corners=False) * shares).flatten(1, 2)
+            )
+            for maps, places, shares in zip(*parts, strict=True)
+        ]
+        return torch.cat(results).view(batch, self.out_channels, height, width)
 
 
-def _positions(shifts: Tensor, outputs: int, inputs: int) -> Tensor:
-    """Where the taps along the last axis fall, from -1 at one edge of the input to 1 at the other."""
-    centres = (2 * torch.arange(outputs, device=shifts.device).float() + 1) / outputs - 1
-    steps = torch.arange(TAPS, device=shifts.device).float() - TAPS // 2
-    return (centres[:, None] + 2 * steps / inputs).flatten() + 2 * shifts / inputs
+def _centres(cells: int, like: Tensor) -> Tensor:
+    return (2 * torch.arange(cells, device=like.device).float() + 1) / cells - 1
 
 
 class DynamicReLU(nn.Module):
@@ -63,6 +64,7 @@ class DyHeadBlock(nn.Module):
         for parameter in self.taps.parameters():
             nn.init.zeros_(parameter)  # Start as an ordinary convolution.
         self.convs = nn.ModuleList(DeformableConv(channels) for _ in range(3))  # finer, own, coarser
+        # The levels share those weights, but not their statistics.
         self.norms = nn.ModuleDict(
             {
                 f"{source}to{level}": nn.BatchNorm2d(channels, momentum=0.03)
@@ -82,7 +84,7 @@ class DyHeadBlock(nn.Module):
                 y = self.convs[1 + source - level](
                     maps[source], functional.avg_pool2d(taps, 2) if coarser else taps
                 )
-                y = self.norms[f"{source}to{level}"](y)
+                y = self.norms[f"{source}to{level}"](y.contiguous(memory_format=torch.channels_last))
                 y = y * self.gate(y.mean((2, 3)))[..., None, None]
                 views.append(functional.interpolate(y, scale_factor=2.0) if coarser else y)
             outputs.append(self.act(sum(views[1:], views[0]) / len(views)))
