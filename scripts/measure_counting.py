@@ -119,9 +119,7 @@ def main() -> None:
     parser.add_argument("data", type=Path, help="a labelled data set with a 'frames' split")
     parser.add_argument("--model", default="gdad-fast")
     parser.add_argument("--runs", type=int, default=7, help="of each timing; 0 skips them")
-    parser.add_argument(
-        "--sahi", type=Path, metavar="FILE", help="also time SAHI with this ONNX file"
-    )
+    parser.add_argument("--sahi", type=Path, metavar="FILE", help="also time SAHI with this ONNX file")
     args = parser.parse_args()
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:CORES])
     scanner = Scanner(Detector(args.model, threads=1), workers=CORES)

@@ -20,7 +20,7 @@ from walnut_edge.files import write_whole
 from walnut_edge.results import printable
 
 _SUFFIXES: Final = {"yolo": ".txt", "voc": ".xml"}  # of the formats with a file for each picture
-_SHARED_FILES: Final = {"coco": "annotations.json", "label-studio": "tasks.json"}
+_SHARED_FILES: Final = {"coco": "annotations/instances_default.json", "label-studio": "tasks.json"}
 
 
 @dataclass(frozen=True)
@@ -42,23 +42,27 @@ class Prelabels:
         self._out, self._kind, self._info = out, kind, info
         self._names = relative_paths(pictures)
         self._kept: dict[Path, _Picture] = {}
-        self._class_list = "".join(f"{name}\n" for name in info.classes).encode()
+        class_list = "".join(f"{name}\n" for name in info.classes).encode()
         owners: dict[Path, Path] = {}
         for picture in pictures:
             target = self._target(picture)
             if kind in _SUFFIXES and (first := owners.setdefault(target, picture)).name != picture.name:
                 raise WalnutError(f"{first} and {picture} would share {target}: rename one")
-            if os.path.lexists(target):
+            if kind in _SHARED_FILES and os.path.lexists(target):
                 raise WalnutError(f"{target} exists, and may hold corrections: choose another --labels")
         # LabelImg looks for the classes beside each label file.
-        self._class_lists = (
-            {target.with_name("classes.txt") for target in owners} if kind == "yolo" else set()
-        )
-        for path in self._class_lists:
-            if path in owners or (path.exists() and path.read_bytes().split() != self._class_list.split()):
+        class_lists = {target.with_name("classes.txt") for target in owners} if kind == "yolo" else set()
+        for path in class_lists:
+            if path in owners or (path.exists() and path.read_bytes().split() != class_list.split()):
                 raise WalnutError(f"{path} is in use for something else: choose another --labels")
+        self.already_labelled = {picture for picture in pictures if os.path.lexists(self._target(picture))}
+        for path in class_lists:
+            if not path.exists():
+                _write(path, class_list)
 
     def add(self, path: Path, shape: Sequence[int], found: Detections) -> None:
+        if path in self.already_labelled:
+            return
         picture = _Picture(printable(self._names[path].as_posix()), shape[1], shape[0], found)
         if self._kind == "yolo":
             _write(self._target(path), yolo_lines(picture.fractions, found.class_ids.tolist()))
@@ -68,8 +72,6 @@ class Prelabels:
             self._kept[self._names[path]] = picture
 
     def finish(self) -> None:
-        for path in self._class_lists:
-            _write(path, self._class_list)
         if pictures := [self._kept[name] for name in sorted(self._kept)]:
             content = (_coco if self._kind == "coco" else _label_studio)(pictures, self._info)
             _write(self._out / _SHARED_FILES[self._kind], to_json(content))
@@ -88,8 +90,11 @@ def yolo_lines(fractions: NDArray[np.floating], class_ids: Iterable[int]) -> byt
 
 
 def _write(path: Path, data: bytes) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    write_whole(path, data)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_whole(path, data)
+    except OSError as error:
+        raise WalnutError(f"{printable(path)}: cannot write: {error.strerror}") from error
 
 
 def _voc(picture: _Picture, classes: Sequence[str]) -> bytes:

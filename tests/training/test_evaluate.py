@@ -104,7 +104,5 @@ def test_matching_in_chunks_changes_nothing(score, monkeypatch):
     for chunk in (10**6, 4):
         monkeypatch.setattr(evaluate, "CHUNK", chunk)
         results.append(score({"crowd": (painted.tolist(), labelled)}))
-    assert 20 < results[0]["recall"] == results[1]["recall"] < 50
-    assert results[0]["map50"] == pytest.approx(
-        results[1]["map50"], abs=2
-    )  # Equal scores rank in another order.
+    assert 20 < results[0]["recall"] < 50
+    assert results[0] == results[1]

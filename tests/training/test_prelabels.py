@@ -28,8 +28,14 @@ def test_labels_read_back_and_are_never_replaced(detect, tmp_path, capsys, kind)
     full, empty = read_split(Source(tmp_path), "all").examples
     np.testing.assert_allclose(full.boxes * (640, 480, 640, 480), [A], atol=1)
     assert not len(empty.boxes)
-    assert detect(kind) == 1
-    assert "may hold corrections" in capsys.readouterr().err
+    corrected = {path: path.read_text() + "\n" for path in tmp_path.rglob("*.*") if path.suffix != ".png"}
+    for path, text in corrected.items():
+        path.write_text(text)
+    (tmp_path / "row 1/new.png").write_bytes(full.path.read_bytes())
+    assert detect(kind) == (kind == "coco")
+    assert ("may hold corrections" if kind == "coco" else "2 pictures already had") in capsys.readouterr().err
+    assert all(path.read_text() == text for path, text in corrected.items())
+    assert len(read_split(Source(tmp_path), "all").examples) == 2 + (kind != "coco")
 
 
 def test_label_studio_gets_predictions_in_percent(detect, tmp_path):

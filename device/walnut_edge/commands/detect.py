@@ -37,7 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="write the boxes here as labels, to correct in a labelling tool",
     )
     parser.add_argument(
-        "--format", choices=("yolo", "voc", "coco", "label-studio"), help="of those labels (default: yolo)"
+        "--format", choices=("voc", "yolo", "coco", "label-studio"), help="of those labels (default: voc)"
     )
 
 
@@ -55,7 +55,7 @@ def run(args: argparse.Namespace) -> int:
     detector = Detector(args.model, threads=1)
     scanner = Scanner(detector, args.threshold, args.scale, tile_workers)
     marked = batch.marked_paths(paths, args.out) if args.out else {}
-    labels = Prelabels(paths, args.labels, args.format or "yolo", detector.info) if args.labels else None
+    labels = Prelabels(paths, args.labels, args.format or "voc", detector.info) if args.labels else None
     for folder in filter(None, (args.out, args.labels)):
         folder.mkdir(parents=True, exist_ok=True)
 
@@ -82,4 +82,6 @@ def run(args: argparse.Namespace) -> int:
                 status = 1
     if labels:
         labels.finish()
+        if labels.already_labelled:
+            complain(f"kept the label files that {len(labels.already_labelled)} pictures already had")
     return status

@@ -20,7 +20,10 @@ def example(path, image, boxes=((0.1, 0.1, 0.2, 0.2),)):
     return Example(path, np.array(boxes, np.float32).reshape(-1, 4), np.zeros(len(boxes), np.int64))
 
 
-@pytest.mark.parametrize("pattern", ["IMG_{}_{}", "DJI_0{}_x{}_y0", "p{}_jpg.rf.ab{}"])
+@pytest.mark.parametrize(
+    "pattern",
+    ["IMG_{}_{}", "DJI_0{}_x{}_y0", "p{}_jpg.rf.ab{}", "D_{}_{}_JPG.rf.a", "0f19{0}{1}2a__D_{0}_{1}"],
+)
 def test_a_photographs_tiles_stay_together(tmp_path, pattern):
     photographs = {
         example(tmp_path / f"{pattern.format(photo, tile)}.png", texture(3 * photo + tile)).path: photo

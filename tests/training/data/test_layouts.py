@@ -82,6 +82,17 @@ SPLIT = {
     },
     "COCO split by file alone": pictures("images/a.jpg", "images/b.jpg")
     | {"annotations/train.json": coco("a.jpg"), "annotations/val.json": coco("b.jpg")},
+    "data.yaml over the standard names": pictures(
+        "images/train/a.jpg", "images/test/b.jpg", "images/valid/c.jpg"
+    )
+    | dict.fromkeys(("labels/train/a.txt", "labels/test/b.txt", "labels/valid/c.txt"), YOLO)
+    | {"data.yaml": "train: [C:\\set\\images\\train]\nval: images/test\nnames: [nut]"},
+    "lists over the standard names": pictures("images/train/a.jpg", "images/train/b.jpg")
+    | dict.fromkeys(("labels/train/a.txt", "labels/train/b.txt"), YOLO)
+    | {"train.txt": "./images/train/a.jpg", "val.txt": "./images/train/b.jpg"},
+    "suffixed folders": pictures("train_images/a.jpg", "val_images/b.jpg")
+    | dict.fromkeys(("train_labels/a.txt", "val_labels/b.txt"), YOLO)
+    | {"camera.yaml": "fx: 900"},
     "own folder names": pictures("images/first/a.jpg", "images/later/b.jpg")
     | dict.fromkeys(("labels/first/a.txt", "labels/later/b.txt"), YOLO)
     | {"data.yaml": "train: images/first\nval: images/later\nnames: [nut]"},
@@ -170,6 +181,8 @@ def test_boxes_drawn_without_the_exif_rotation_are_turned_with_the_picture(tmp_p
         ({"x.json": coco("a.jpg"), "y.json": coco("a.jpg")}, "labelled twice"),
         ({"a.txt": YOLO, "train.txt": "a", "val.txt": "a"}, "listed in both"),
         ({"a.txt": YOLO, "tags.csv": "a.jpg,back"}, "tags.csv:1: the first row"),
+        ({"a.txt": YOLO, "obj_train_data/a.txt": YOLO}, "labelled twice"),
+        ({"a.txt": YOLO, "tags.CSV": "Row 4,,\npicture,light,x"}, "tags.CSV:1: the first row"),
         ({"a.txt": YOLO}, "one photograph"),
         ({"a.json": '{"shapes": []}'}, "no labels"),
     ],
@@ -177,3 +190,33 @@ def test_boxes_drawn_without_the_exif_rotation_are_turned_with_the_picture(tmp_p
 def test_faults_name_their_place(folder, files, words):
     with pytest.raises(WalnutError, match=words):
         read_dataset(folder(pictures("a.jpg") | files))
+
+
+def test_lists_tell_namesakes_apart_and_vouch_for_pictures_without_labels(folder):
+    files = pictures("100/x.jpg", "101/x.jpg", "101/bare.jpg") | {"100/x.xml": VOC, "101/x.xml": VOC}
+    data = read_dataset(
+        folder(files | {"train.txt": "./100/x.jpg", "val.txt": "./101/x.jpg\n./101/bare.jpg"})
+    )
+    assert [(e.path.parent.name, len(e.boxes)) for e in data.train + data.val.examples] == [
+        ("100", 1),
+        ("101", 0),
+        ("101", 1),
+    ]
+
+
+def test_another_folder_of_the_standard_layout_is_never_trained_on(folder):
+    splits = ("train", "val", "frames")
+    files = pictures(*(f"images/{s}/{s}1.jpg" for s in splits)) | {
+        f"labels/{s}/{s}1.txt": YOLO for s in splits
+    }
+    source = folder(files | {"train.txt": "train1"})
+    assert [len(read_split(source, split).examples) for split in (*splits, "all")] == [1, 1, 1, 3]
+
+
+def test_label_studio_gives_the_stored_size_with_upright_boxes(tmp_path):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    Image.new("RGB", (200, 100)).save(tmp_path / "a.jpg", exif=exif)
+    file = json.loads(coco("a.jpg", bbox=[10, 40, 20, 80])) | {"info": {"contributor": "Label Studio"}}
+    (tmp_path / "result.json").write_text(json.dumps(file))
+    np.testing.assert_allclose(read_split(Source(tmp_path), "all").examples[0].boxes, BOX, atol=1e-6)

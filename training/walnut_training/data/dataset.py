@@ -13,7 +13,8 @@ from walnut_training.data.example import Example
 from walnut_training.data.holdout import hold_out
 from walnut_training.data.labels import coco, voc, yolo
 from walnut_training.data.labels.boxes import Box, Labels
-from walnut_training.data.labels.folder import Folder, split_named
+from walnut_training.data.labels.folder import Folder
+from walnut_training.data.labels.splits import split_named
 from walnut_training.data.labels.tags import read_tags
 
 log = logging.getLogger(__name__)
@@ -48,6 +49,10 @@ def read_dataset(source: Source) -> Dataset:
     classes, splits = _read(source, "val")
     name = source.root.resolve().name
     train, val = (_with_boxes(source, splits, split) for split in ("train", "val"))
+    if len(classes) > 1:
+        counts = np.bincount(np.concatenate([example.class_ids for example in train]), minlength=len(classes))
+        listed = ", ".join(f"{name} ({count} boxes)" for name, count in zip(classes, counts, strict=True))
+        log.warning("the classes are %s; --merge-classes would make them all walnut", listed)
     return Dataset(name, classes, train, Split(f"{name}/val", classes, val))
 
 
@@ -67,20 +72,17 @@ def fingerprint(examples: list[Example]) -> str:
 
 
 def _read(source: Source, wanted: str) -> tuple[tuple[str, ...], dict[str, list[Example]]]:
-    standard = source.format in (None, "yolo")
-    folder = Folder(source.root, {"train", "val", "test" if wanted == "all" else wanted} if standard else ())
+    folder = Folder(source.root, wanted, yolo=source.format in (None, "yolo"))
     labels = READERS[source.format or _format(folder)](folder)
     for picture in folder.pictures:
         if picture in labels.boxes:
             continue
-        if (
-            folder.standard
-        ):  # That layout's convention. Elsewhere, it is a picture that nobody has got to yet.
+        if folder.implies_no_fruit(picture):
             labels.boxes[picture] = []
             labels.note(picture, "has no label file, and counts as showing no fruit")
         else:
             labels.note(picture, "has no labels, and is left out")
-    tags, split_of = read_tags(source.root, labels), folder.splits(labels)
+    tags = read_tags(folder, labels)
     labels.warn()
 
     names = _class_names(labels)
@@ -89,7 +91,7 @@ def _read(source: Source, wanted: str) -> tuple[tuple[str, ...], dict[str, list[
     splits: dict[str, list[Example]] = defaultdict(list)
     for picture in sorted(labels.boxes):
         example = _example(picture, labels.boxes[picture], ids, merged, tags.get(picture, ()))
-        splits["all" if wanted == "all" else split_of[picture]].append(example)
+        splits["all" if wanted == "all" else folder.split(picture, labels)].append(example)
     if "val" not in splits and wanted in ("train", "val") and "train" in splits:
         splits["train"], splits["val"] = hold_out(_with_boxes(source, splits, "train"))
         held, kept = len(splits["val"]), len(splits["train"])

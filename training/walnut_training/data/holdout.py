@@ -13,6 +13,8 @@ log = logging.getLogger(__name__)
 
 HELD_OUT = 0.2
 ENOUGH_PHOTOGRAPHS = 5
+# What Label Studio puts before a name, and Roboflow after it.
+_TOOL_MARKS = re.compile(r"^([0-9a-f]{8}(-|__))+|(_(jpe?g|png|webp|tiff?|bmp))?\.rf\..*", re.IGNORECASE)
 
 
 def hold_out(examples: list[Example]) -> tuple[list[Example], list[Example]]:
@@ -65,9 +67,9 @@ def warn_of_leaks(train: list[Example], val: list[Example]) -> None:
 
 def _photographs(stems: list[str]) -> list[str]:
     """What each picture was cut from, by its name. Grouping too much is safe, as long as groups are left."""
-    stems = [stem.partition(".rf.")[0] for stem in stems]  # Roboflow's augmented copies
+    stems = [_TOOL_MARKS.sub("", stem) for stem in stems]
     for fields in (4, 2, 1):
-        names = [re.sub(rf"([-_](tile|[xyrc])?\d+){{1,{fields}}}(_jpe?g|_png)?$", "", stem) for stem in stems]
+        names = [re.sub(rf"([-_](tile|[xyrc])?\d+){{1,{fields}}}$", "", stem) for stem in stems]
         if len(set(names)) >= ENOUGH_PHOTOGRAPHS:
             return names
     return stems

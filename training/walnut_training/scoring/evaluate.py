@@ -101,7 +101,8 @@ def evaluate(detector: Detector, split: Split, lowest_score: float = LOWEST_SCOR
         chunks += len(labelled) // CHUNK + 1
         n, m = len(labelled), len(boxes)
         truths.append(Boxes(np.full(n, number), labelled, example.class_ids, np.zeros(n), own))
-        scores = result.scores[:most].astype(float)
+        # int8 makes many scores equal. Ranking those by place keeps the files' order out of the result.
+        scores = result.scores[:most] + 1e-10 * (boxes @ np.sqrt((2, 3, 5, 7)) % 1)
         founds.append(Boxes(np.full(m, number), boxes, class_ids[result.class_ids[:most]], scores, theirs))
     truth, found = Boxes.join(truths), Boxes.join(founds)
     if not len(truth):

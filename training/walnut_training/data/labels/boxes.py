@@ -38,6 +38,14 @@ class Labels:
             raise WalnutError(f"{picture} is labelled twice, in {first} and in {source}: remove one")
         self.boxes[picture], self.sources[picture] = [], source
 
+    def frame(
+        self, picture: Path, width_px: float, height_px: float, place: str, upright: bool = False
+    ) -> "PixelFrame":
+        frame = PixelFrame(picture, width_px, height_px, place, upright)
+        if frame.turned:
+            self.note(place, "labelled without the picture's EXIF rotation, so its boxes were turned")
+        return frame
+
     def add(self, picture: Path, box: Box, place: str) -> None:
         x1, y1, x2, y2 = (min(max(value, 0), 1) for value in box.corners)
         if x2 <= x1 or y2 <= y1:
@@ -59,7 +67,10 @@ class Labels:
 class PixelFrame:
     """The picture as a label file says that it was, which turns its pixel boxes into fractions."""
 
-    def __init__(self, picture: Path, width_px: float, height_px: float, place: str) -> None:
+    def __init__(
+        self, picture: Path, width_px: float, height_px: float, place: str, upright: bool = False
+    ) -> None:
+        """With `upright`, boxes are on the upright picture even if the size given is the stored one."""
         width, height, orientation = read_header(picture)
         # Some tools write zeros. A picture that was resized since keeps its boxes.
         self._size = (width_px, height_px) if width_px > 0 and height_px > 0 else (width, height)
@@ -69,7 +80,15 @@ class PixelFrame:
                 raise WalnutError(
                     f"{place}: labelled as {width_px:g}x{height_px:g}, but {picture} is {width}x{height}"
                 )
-            self._orientation = orientation  # The tool ignored the EXIF rotation.
+            if upright:
+                self._size = self._size[::-1]
+            else:
+                self._orientation = orientation
+
+    @property
+    def turned(self) -> bool:
+        """Whether the tool ignored the EXIF rotation, so that the boxes must be turned."""
+        return self._orientation != 1
 
     def fractions(self, corners: Corners, place: str) -> Corners:
         (width, height), (x1, y1, x2, y2) = self._size, corners

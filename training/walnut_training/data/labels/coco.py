@@ -33,14 +33,19 @@ class _Annotation(BaseModel):
 
 
 class _File(BaseModel):
+    info: object = None
     images: list[_Image]
     categories: list[_Category]
     annotations: list[_Annotation]
 
 
 def label_files(folder: Folder) -> list[Path]:
+    # Beside `instances_*`, other files describe the same pictures for other tasks.
+    files = [path for path in folder.files(".json") if path.name.startswith("instances_")] or folder.files(
+        ".json"
+    )
     # Zeros are dropped so that a UTF-16 file is found, and refused as what it is.
-    return [path for path in folder.files(".json") if b'"file_name"' in path.read_bytes().replace(b"\0", b"")]
+    return [path for path in files if b'"file_name"' in path.read_bytes().replace(b"\0", b"")]
 
 
 def read(folder: Folder) -> Labels:
@@ -49,6 +54,7 @@ def read(folder: Folder) -> Labels:
         file = _parse(source)
         names = {category.id: category.name for category in sorted(file.categories, key=lambda c: c.id)}
         labels.names += [name for name in names.values() if name not in labels.names]
+        upright = "Label Studio" in str(file.info)  # It gives the stored size, but boxes as it showed them.
         frames: dict[str, tuple[Path, PixelFrame] | None] = {}
         for number, image in enumerate(file.images):
             place = f"{source}: images.{number}"
@@ -61,7 +67,7 @@ def read(folder: Folder) -> Labels:
                 labels.begin(picture, source)
                 frames[str(image.id)] = (
                     picture,
-                    PixelFrame(picture, image.width or 0, image.height or 0, place),
+                    labels.frame(picture, image.width or 0, image.height or 0, place, upright),
                 )
         for number, row in enumerate(file.annotations):
             place, (x, y, w, h) = f"{source}: annotations.{number}", row.bbox

@@ -1,42 +1,44 @@
 """The files under a data set's folder: which label belongs to which picture, and which split that is in."""
 
 import os
-import re
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from pathlib import Path, PurePath
 
 from walnut_edge.errors import WalnutError
 from walnut_edge.images import MARKED_SUFFIX, SUFFIXES
-from walnut_training.data.labels.boxes import Labels, read_lines
+from walnut_training.data.labels.boxes import Labels
+from walnut_training.data.labels.description import read_description
+from walnut_training.data.labels.splits import Splits, split_named
 
 RUN_LOCK = "lock"  # Every run's folder has this file. Its pictures are not data.
-_SPLIT = re.compile(r"(?:obj_|instances_)?(train|val|test)(?:ing|id|idation)?(?:\d{4}|_data)?", re.IGNORECASE)
 _CONTAINERS = {"images", "labels", "annotations", "jpegimages"}
 
 
-def split_named(name: str) -> str | None:
-    """`val` for `valid`, `val2017`, `obj_Validation_data`, `instances_val` and so on."""
-    return match[1].lower() if (match := _SPLIT.fullmatch(name)) else None
-
-
 class Folder:
-    """In the standard layout, `images/SPLIT` beside `labels/SPLIT`, only the splits asked for are seen."""
+    """In the standard layout, `images/SPLIT` beside `labels/SPLIT`, only train, val and `wanted` are seen."""
 
-    def __init__(self, root: Path, splits: Collection[str]) -> None:
+    def __init__(self, root: Path, wanted: str, yolo: bool) -> None:
         if not root.is_dir():
             raise WalnutError(f"{root}: not a folder" + "; unpack it first" * (root.suffix == ".zip"))
         self.root = root
-        self.aliases: dict[str, str] = {}  # the splits of folders and lists with other names
-        tops = [
-            top
-            for top in root.glob("labels/*/")
-            if (split_named(top.name) or top.name) in splits and (root / "images" / top.name).is_dir()
-        ]
-        self.standard = bool(tops)
+        self.description = read_description(root) if yolo else None
+        self._splits = Splits(root, self.description.places if self.description else {})
+        tops = {top: self._splits.of_path(top) or top.name for top in root.glob("images/[!.]*/")}
+        labelled = {top for top in tops if (root / "labels" / top.name).is_dir()}
+        seen = {top for top, split in tops.items() if split in ("train", "val", wanted)}
+        self.standard = yolo and bool(seen & labelled)
+        self.unseen: set[str] = set()  # the stems of other splits' pictures
         if self.standard:
-            tops += [top for top in root.glob("images/*/") if (split_named(top.name) or top.name) in splits]
-        self._files = sorted(file for top in tops or [root] for file in _walk(top))
+            lists = list(root.glob("[!.]*.txt"))
+            self._splits.read_lists(lists)
+            if wanted == "all" or self._splits.lists:
+                seen |= labelled
+            self.unseen = {file.stem for top in tops.keys() - seen for file in _walk(top)}
+            folders = [*seen, *(root / "labels" / top.name for top in seen & labelled)]
+            self._files = sorted(file for top in folders for file in _walk(top))
+        else:
+            self._files = sorted(_walk(root))
         self.pictures = [
             file
             for file in self._files
@@ -49,18 +51,25 @@ class Folder:
         for picture in self.pictures:
             self.by_stem[picture.stem].append(picture)
             self._by_key[self._key(picture)].append(picture)
+        if not self.standard:
+            self._splits.read_lists(path for path in self.files(".txt") if path.stem not in self.by_stem)
 
     def files(self, suffix: str) -> list[Path]:
-        return [file for file in self._files if file.suffix.lower() == suffix]
+        return [
+            file for file in self._files if file.suffix.lower() == suffix and file not in self._splits.lists
+        ]
 
     def pair(self, sources: list[Path], labels: Labels) -> Iterator[tuple[Path, Path]]:
         """Each label file with its picture, for the formats that have one file a picture."""
         placed = {picture for source in sources for picture in self._by_key.get(self._key(source), ())}
+        albums = {key[:-1] for key in self._by_key}
         for source in sources:
             pictures = self._by_key.get(self._key(source), [])
             if not pictures and not self.standard:
-                others = [picture for picture in self.by_stem.get(source.stem, ()) if picture not in placed]
-                pictures = self.nearest(others, source)
+                namesakes = self.by_stem.get(source.stem, [])
+                # Among pictures, it has lost its own. Elsewhere, it may be a second set of labels.
+                rivals = [] if self._key(source)[:-1] in albums else namesakes
+                pictures = self.nearest([p for p in namesakes if p not in placed] or rivals, source)
             if not pictures:
                 labels.note(source, "this label file has no picture")
             for picture in pictures:
@@ -79,40 +88,17 @@ class Folder:
             raise WalnutError(f"{source} could label {first} or {second}: put it beside its picture")
         return ranked[:1]
 
-    def splits(self, labels: Labels) -> dict[Path, str]:
-        """Each labelled picture's split: by lists of names, by its folders, or by its label file's."""
-        if self.standard:
-            return {p: split_named(self._parts(p)[1]) or self._parts(p)[1] for p in labels.boxes}
-        listed: dict[str, set[str]] = defaultdict(set)
-        for path in self.split_lists():
-            for line in filter(None, map(str.strip, read_lines(path))):
-                name = PurePath(line.replace("\\", "/"))
-                stem = name.stem if name.suffix.lower() in SUFFIXES else name.name
-                listed[stem].add(str(self._split_of(path.stem)))
+    def split(self, picture: Path, labels: Labels) -> str:
+        """In the standard layout, a folder with any other name is a split of that name."""
+        found = self._splits.of_picture(picture, labels.sources.get(picture))
+        return found or (self._parts(picture)[1] if self.standard else "train")
 
-        def split(picture: Path) -> str:
-            named = listed.get(picture.stem, set())
-            if len(named) == 1:
-                return min(named)
-            source = labels.sources[picture]
-            for part in (*self._parts(picture)[-2::-1], *reversed(self._parts(source))):
-                if part != picture.stem and (found := self._split_of(part)):
-                    return found
-            if named:
-                raise WalnutError(f"{picture} is listed in both {' and '.join(sorted(named))}")
-            return "train"
-
-        return {picture: split(picture) for picture in labels.boxes}
-
-    def split_lists(self) -> list[Path]:
-        """Such as `train.txt`."""
-        return [p for p in self.files(".txt") if self._split_of(p.stem) and p.stem not in self.by_stem]
-
-    def _split_of(self, name: str) -> str | None:
-        return self.aliases.get(name) or split_named(name)
+    def implies_no_fruit(self, picture: Path) -> bool:
+        """Whether having no label file says so. Otherwise it is a picture that nobody has got to yet."""
+        return self.standard or bool(self._splits.listed(picture))
 
     def _words(self, *names: str) -> set[str]:
-        return {self._split_of(name) or name for name in names}
+        return {split_named(name) or name for name in names}
 
     def _parts(self, path: Path) -> tuple[str, ...]:
         return (*path.parts[len(self.root.parts) : -1], path.stem)

@@ -6,12 +6,13 @@ from pathlib import Path, PurePath
 
 from walnut_edge.errors import WalnutError
 from walnut_training.data.labels.boxes import Labels, read_lines, tag
+from walnut_training.data.labels.folder import Folder
 
 
-def read_tags(root: Path, labels: Labels) -> dict[Path, tuple[str, ...]]:
+def read_tags(folder: Folder, labels: Labels) -> dict[Path, tuple[str, ...]]:
     """The first column names a picture, by its path or the end of it. Each other column is a kind of tag."""
-    path = root / "tags.csv"
-    lines = read_lines(path) if path.exists() else []
+    path = next((path for path in folder.root.iterdir() if path.name.lower() == "tags.csv"), None)
+    lines = read_lines(path) if path else []
     if not any(map(str.strip, lines)):
         return {}
     reader = csv.reader(lines, delimiter=max(",;\t", key=next(filter(str.strip, lines)).count))
@@ -21,7 +22,9 @@ def read_tags(root: Path, labels: Labels) -> dict[Path, tuple[str, ...]]:
         for name in {picture.name, picture.stem}:
             by_name[name].append(picture)
     number, header = rows[0]
-    if len(header) < 2 or header[0] in by_name:
+    while not header[-1]:
+        header.pop()
+    if len(header) < 2 or not all(header[1:]) or header[0] in by_name:
         raise WalnutError(f"{path}:{number}: the first row must name the columns, such as picture,light")
 
     tags: defaultdict[Path, tuple[str, ...]] = defaultdict(tuple)
@@ -32,7 +35,7 @@ def read_tags(root: Path, labels: Labels) -> dict[Path, tuple[str, ...]]:
         found = [p for p in by_name.get(name, ()) if list(p.parts[-1 - len(folders) : -1]) == folders]
         if len(found) > 1:
             raise WalnutError(f"{path}:{number}: {name} could be {found[0]} or {found[1]}: give its folder")
-        if not found:
+        if not found and not {name, PurePath(name).stem} & folder.unseen:
             labels.note(f"{path}:{number}", "no labelled picture has this name")
         for picture in found:
             pairs = zip(header[1:], cells, strict=False)

@@ -6,7 +6,7 @@ from xml.etree.ElementTree import Element, TreeBuilder
 from xml.parsers import expat
 
 from walnut_edge.errors import WalnutError
-from walnut_training.data.labels.boxes import Box, Labels, PixelFrame, tag
+from walnut_training.data.labels.boxes import Box, Labels, tag
 from walnut_training.data.labels.folder import Folder
 
 
@@ -18,7 +18,7 @@ def read(folder: Folder) -> Labels:
             raise WalnutError(f"{root.get('place')}: expected a VOC <annotation>, not <{root.tag}>")
         sides = (f"size/{side}" for side in ("width", "height"))
         width, height = (_number(root, side) if (root.findtext(side) or "").strip() else 0 for side in sides)
-        frame = PixelFrame(picture, width, height, str(source))
+        frame = labels.frame(picture, width, height, str(source))
         for thing in root.iterfind("object"):
             place = thing.attrib["place"]
             if not (name := (thing.findtext("name") or "").strip()):

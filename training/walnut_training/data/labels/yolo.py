@@ -1,8 +1,6 @@
 """YOLO labels: a text file for each picture, with a line for each box."""
 
-from pathlib import Path, PurePath
-
-import yaml
+from pathlib import Path
 
 from walnut_edge.errors import WalnutError
 from walnut_training.data.labels.boxes import OVERHANG, Box, Labels, read_lines
@@ -12,24 +10,19 @@ _NAME_LISTS = ("classes.txt", "obj.names", "_darknet.labels")  # LabelImg and La
 
 
 def label_files(folder: Folder) -> list[Path]:
-    lists = set(folder.split_lists())
     return [
         path
         for path in folder.files(".txt")
         if path.stem in folder.by_stem
-        or not (
-            path in lists or path.name in _NAME_LISTS or path.name.upper().startswith(("README", "LICEN"))
-        )
+        or not (path.name in _NAME_LISTS or path.name.upper().startswith(("README", "LICEN")))
     ]
 
 
 def read(folder: Folder) -> Labels:
     labels, shared = Labels(), None
-    if description := next(
-        (p for p in (folder.root / "data.yaml", *folder.files(".yaml")) if p.exists()), None
-    ):
-        labels.names, labels.keep_unused = _read_description(description, folder), True
-        shared = description, labels.names
+    if description := folder.description:
+        labels.names, labels.keep_unused = list(description.names), True
+        shared = description.path, description.names
     lists: dict[Path, tuple[Path, list[str]] | None] = {}
     for source, picture in folder.pair(label_files(folder), labels):
         if source.parent not in lists:
@@ -40,28 +33,6 @@ def read(folder: Folder) -> Labels:
                 place = f"{source}:{number}"
                 labels.add(picture, _parse(line, place, lists[source.parent]), place)
     return labels
-
-
-def _read_description(path: Path, folder: Folder) -> list[str]:
-    """The class names in a data.yaml. The folder learns what it calls its splits."""
-    try:
-        table = yaml.safe_load(path.read_bytes())
-        names = table["names"]
-        ordered = [names[index] for index in range(len(names))]
-    except yaml.MarkedYAMLError as error:
-        line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise WalnutError(f"{path}:{line}: not valid YAML: {error.problem}") from None
-    except (yaml.YAMLError, LookupError, TypeError):
-        ordered = []
-    if not ordered or isinstance(names, str):
-        raise WalnutError(f"{path}: expected YAML whose `names` lists the classes, numbered from 0")
-    if table.get("train") != table.get("val"):
-        for split in ("test", "val", "train"):
-            parts = [
-                p for p in PurePath(str(table.get(split) or "").replace("\\", "/")).parts if p != "images"
-            ]
-            folder.aliases |= {PurePath(part).stem: split for part in parts[-1:]}
-    return list(map(str, ordered))
 
 
 def _nearest_names(source: Path, root: Path) -> tuple[Path, list[str]] | None:

@@ -1,0 +1,46 @@
+"""YOLO's `data.yaml`: the class names, and which folders or lists make each split."""
+
+from dataclasses import dataclass
+from pathlib import Path, PurePath
+
+import yaml
+
+from walnut_edge.errors import WalnutError
+
+
+@dataclass(frozen=True)
+class Description:
+    path: Path
+    names: list[str]
+    places: dict[str, list[Path]]  # by split, and only those that exist
+
+
+def read_description(root: Path) -> Description | None:
+    """From `data.yaml`, or else from another YAML file there that has `names`."""
+    others = (path for path in sorted(root.glob("[!.]*.y*ml")) if b"names:" in path.read_bytes())
+    if not (path := root / "data.yaml" if (root / "data.yaml").exists() else next(others, None)):
+        return None
+    try:
+        table = yaml.safe_load(path.read_bytes())
+        names = table["names"]
+        ordered = [str(names[index]) for index in range(len(names))]
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise WalnutError(f"{path}:{line}: not valid YAML: {error.problem}") from None
+    except (yaml.YAMLError, LookupError, TypeError):
+        ordered = []
+    if not ordered or isinstance(names, str):
+        raise WalnutError(f"{path}: expected YAML whose `names` lists the classes, numbered from 0")
+    places: dict[str, list[Path]] = {}
+    for split in ("train", "val", "test"):
+        entries = table.get(split) if isinstance(table.get(split), list) else [table.get(split) or ""]
+        taken = [place for others in places.values() for place in others]  # Some files score on `train`.
+        places[split] = [place for entry in entries if (place := _under(root, entry)) and place not in taken]
+    return Description(path, ordered, places)
+
+
+def _under(root: Path, entry: object) -> Path | None:
+    """The path's longest end that exists: it may be from another machine, or start with Roboflow's `..`."""
+    parts = [part for part in PurePath(str(entry).replace("\\", "/")).parts if part not in ("/", "..")]
+    ends = (root.joinpath(*parts[first:]) for first in range(len(parts)))
+    return next((path for path in ends if path.exists()), None)

@@ -1,0 +1,70 @@
+"""Which split a picture is in."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from itertools import takewhile
+from pathlib import Path, PurePath
+
+from walnut_edge.errors import WalnutError
+from walnut_edge.images import SUFFIXES
+from walnut_training.data.labels.boxes import read_lines
+
+_SPLIT = re.compile(
+    r"(?:obj_|instances_)?(train|val|test)(?:ing|id|idation)?(?:\d{4}|[-_]?(?:data|set|images|labels))?",
+    re.IGNORECASE,
+)
+
+
+def split_named(name: str) -> str | None:
+    """`val` for `valid`, `val2017`, `obj_Validation_data`, `instances_val` and so on."""
+    return match[1].lower() if (match := _SPLIT.fullmatch(name)) else None
+
+
+class Splits:
+    """By lists of pictures, then by what `data.yaml` declares, then by the names of folders and files."""
+
+    def __init__(self, root: Path, declared: dict[str, list[Path]]) -> None:
+        self._root = root
+        self._declared = {place: split for split, places in declared.items() for place in places}
+        self._listed: defaultdict[str, list[tuple[tuple[str, ...], str]]] = defaultdict(list)
+        self.lists: set[Path] = set()
+
+    def of_path(self, path: Path) -> str | None:
+        """Of a folder, a list or a COCO file, by itself or by the folders that it is in."""
+        places = list(takewhile(lambda place: place != self._root, (path, *path.parents)))
+        if declared := next(filter(None, map(self._declared.get, places)), None):
+            return declared
+        named = next(filter(None, (split_named(place.stem) for place in places)), None)
+        return None if named in self._declared.values() else named
+
+    def read_lists(self, text_files: Iterable[Path]) -> None:
+        """Those that are named like `train.txt`, or declared."""
+        self.lists = {path for path in text_files if path in self._declared or split_named(path.stem)}
+        for path in sorted(self.lists):
+            if split := self.of_path(path):
+                for line in filter(None, map(str.strip, read_lines(path))):
+                    name = PurePath(line.replace("\\", "/"))
+                    stem = name.stem if name.suffix.lower() in SUFFIXES else name.name
+                    self._listed[stem].append((name.parts[:-1], split))
+
+    def listed(self, picture: Path) -> set[str]:
+        """The splits whose entries end most like the picture's path."""
+
+        def shared(folders: tuple[str, ...]) -> int:
+            pairs = zip(reversed(folders), reversed(picture.parts[:-1]), strict=False)
+            return len(list(takewhile(lambda pair: pair[0] == pair[1], pairs)))
+
+        entries = self._listed.get(picture.stem, [])
+        most = max((shared(folders) for folders, _ in entries), default=0)
+        return {split for folders, split in entries if shared(folders) == most}
+
+    def of_picture(self, picture: Path, label_file: Path | None) -> str | None:
+        if len(listed := self.listed(picture)) == 1:
+            return min(listed)
+        split = self.of_path(picture.parent)
+        if label_file and not split:
+            split = self.of_path(label_file.parent if label_file.stem == picture.stem else label_file)
+        if listed and not split:
+            raise WalnutError(f"{picture} is listed in both {' and '.join(sorted(listed))}")
+        return split
