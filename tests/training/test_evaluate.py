@@ -37,7 +37,7 @@ def test_misses_and_false_alarms(score):
     result = score(images)
     assert (result["precision"], result["recall"], result["f1"]) == (66.67, 50, 57.14)
     assert (result["count_error"], result["count_bias"]) == (75, -25)
-    assert result["map50"] == pytest.approx(50, abs=1)
+    assert 33 < result["map50"] < 51  # The wrong box scores the same as the right ones.
     assert score(images, "--match", "ri*")["map50_95"] == 100
 
 
