@@ -24,7 +24,8 @@ def warp(images: Tensor, targets: Tensor, settings: Augmentation, dice: Dice) ->
     pixels = torch.cartesian_prod(steps, steps).flip(-1)
     grid = _apply(forward.inverse().to(images.device), pixels).view(batch, side, side, 2)
     pad = PAD_VALUE / 255
-    images = functional.grid_sample(images - pad, grid, align_corners=False) + pad
+    # Bilinear would blur every crop, and the model would never see a sharp picture.
+    images = (functional.grid_sample(images - pad, grid, "bicubic", align_corners=False) + pad).clamp_(0, 1)
 
     # Fruit is round, so the ellipse inside a box is moved. Moving its corners would make the box grow.
     angles = torch.arange(16) * math.pi / 8
