@@ -8,7 +8,6 @@ from walnut_edge.detect.detector import Timings
 
 def test_subjects_take_turns_on_the_same_frames(monkeypatch):
     monkeypatch.setattr(timing, "PAUSE_S", 0)
-    monkeypatch.setattr(timing, "TURN_FRAMES", 2)
     calls, rounds = [], []
 
     def subject(name):
@@ -19,7 +18,7 @@ def test_subjects_take_turns_on_the_same_frames(monkeypatch):
         return Subject(name, 1, detect)
 
     subjects = [subject("a"), subject("b")]
-    interleave(subjects, [1, 2, 3], 5, rounds.append)
+    interleave(subjects, [1, 2, 3], 5, rounds.append, turn_frames=2)
     assert "".join(calls) == "aaabbb" + "bbbaaa" + "aabb"  # The first frame of a turn is not timed.
     assert rounds == [2, 4, 5]
     assert [each.stages_ms["network"] for each in subjects] == [[1, 2, 3, 1, 2]] * 2

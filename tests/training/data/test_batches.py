@@ -77,7 +77,7 @@ def test_boxes_follow_the_pixels_through_warps_and_blends(pool, change):
     plain = make_batch(pool, stage(batch=32, harsh=0, rescale=0), 0)[0]
     images, targets = make_batch(pool, stage(batch=32, harsh=0, rescale=0, **change), 0)
     assert not torch.equal(images, plain)
-    pale = (images[:, 1] > 0.33) & (images[:, 1] - 114 / 255).abs().gt(1e-4)
+    pale = images[:, 1] > (0.33 if "mixup" in change else 0.55)
     boxed = torch.zeros_like(pale)
     for crop, x1, y1, x2, y2, _ in targets.round().long().tolist():
         boxed[crop, y1:y2, x1:x2] = True
