@@ -16,7 +16,9 @@ from statistics import mean, median
 from time import perf_counter, sleep
 
 import numpy as np
+from benchmark_peers import on_onnxruntime, open_peer
 from box_matching import match
+from numpy.typing import NDArray
 
 from walnut_edge import Detector
 from walnut_edge.bench.timing import PAUSE_S
@@ -64,13 +66,24 @@ def accuracy(scanner: Scanner, data: Path) -> None:
         print(f"Change with {kind}: mean {mean(shares):.1%}, worst {max(shares):.1%}")
 
 
-def sahi_counter(model: Path) -> Callable[[Path], int]:
-    """SAHI's defaults, but with our tiles' size and overlap, and without its extra pass over the whole."""
-    os.environ.update(YOLO_OFFLINE="1", YOLO_AUTOINSTALL="0", ORT_DISABLE_TELEMETRY="1")
-    from sahi import AutoDetectionModel  # type: ignore[import-not-found]
+def sahi_counter(peers: Path) -> Callable[[Path], int]:
+    """SAHI at its quickest: YOLO26n on bare ONNX Runtime, our tiles, and no extra pass over the whole."""
+    from sahi.models.base import DetectionModel  # type: ignore[import-not-found]
     from sahi.predict import get_sliced_prediction  # type: ignore[import-not-found]
+    from sahi.prediction import ObjectPrediction  # type: ignore[import-not-found]
 
-    peer = AutoDetectionModel.from_pretrained(model_type="ultralytics", model_path=str(model), device="cpu")
+    detect = open_peer(peers, on_onnxruntime, CORES)
+
+    class Yolo26n(DetectionModel):  # type: ignore[misc]
+        def perform_inference(self, image: NDArray[np.uint8]) -> None:
+            self.found = detect(image)
+
+        def _create_object_prediction_list_from_original_predictions(self, **_: object) -> None:
+            # Random weights find nothing, so boxes need no moving and SAHI has none to merge.
+            boxes = [ObjectPrediction(bbox=box, category_id=0) for box in self.found.boxes.tolist()]
+            self._object_prediction_list_per_image = [boxes]
+
+    peer = Yolo26n(device="cpu", load_at_init=False)
     tiles = {"slice_height": 640, "slice_width": 640}
     overlap = {"overlap_height_ratio": OVERLAP, "overlap_width_ratio": OVERLAP}
     predict = partial(get_sliced_prediction, perform_standard_pred=False, verbose=0, **tiles, **overlap)
@@ -119,14 +132,14 @@ def main() -> None:
     parser.add_argument("data", type=Path, help="a labelled data set with a 'frames' split")
     parser.add_argument("--model", default="gdad-fast")
     parser.add_argument("--runs", type=int, default=7, help="of each timing; 0 skips them")
-    parser.add_argument("--sahi", type=Path, metavar="FILE", help="also time SAHI with this ONNX file")
+    parser.add_argument("--peers", type=Path, metavar="DIR", help="what export_peers.py wrote, to time SAHI")
     args = parser.parse_args()
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:CORES])
     scanner = Scanner(Detector(args.model, threads=1), workers=CORES)
     accuracy(scanner, args.data)
     if args.runs:
         with tempfile.TemporaryDirectory() as folder:
-            speed(scanner, Path(folder), args.runs, args.sahi)
+            speed(scanner, Path(folder), args.runs, args.peers)
 
 
 if __name__ == "__main__":
