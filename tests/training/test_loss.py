@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from walnut_edge.detect.decode import decode_boxes
-from walnut_training.distill import feature_loss, logit_loss
+from walnut_training.distill import Lesson, feature_loss, logit_loss
 from walnut_training.loss import DetectionLoss, alpha_ciou, decode
 from walnut_training.nets import plain, yolov5
 from walnut_training.recipe import Stage
@@ -68,9 +68,22 @@ def test_distillation_is_least_when_the_student_agrees(temperature):
     loss = loss_for(plain.LEVELS, 64)
     with torch.no_grad():
         teacher, (logits, offsets) = outputs(loss), outputs(loss, seed=1)
-        assert abs(logit_loss(teacher, teacher, loss.priors, temperature)) < 1e-3
-        assert logit_loss((logits, teacher[1]), teacher, loss.priors, temperature) > 0.1
-        assert logit_loss((teacher[0], offsets), teacher, loss.priors, temperature) > 0.1
+        lesson = Lesson(plain.LEVELS, plain.LEVELS, 64, torch.device("cpu"))(*teacher)
+        assert abs(logit_loss(teacher, lesson, loss.priors, temperature)) < 1e-3
+        assert logit_loss((logits, teacher[1]), lesson, loss.priors, temperature) > 0.1
+        assert logit_loss((teacher[0], offsets), lesson, loss.priors, temperature) > 0.1
+
+
+def test_a_student_with_one_anchor_copies_the_most_confident_of_its_cell():
+    theirs, own = loss_for(yolov5.LEVELS, 64), loss_for(plain.LEVELS, 64)
+    logits, offsets = outputs(theirs)
+    taught, boxes = Lesson(yolov5.LEVELS, plain.LEVELS, 64, torch.device("cpu"))(logits, offsets)
+    assert taught.shape == (2, len(own.priors), 1)
+    for row, cell in enumerate(own.priors[:, [0, 1, 4]]):
+        [rivals] = torch.nonzero((theirs.priors[:, [0, 1, 4]] == cell).all(1), as_tuple=True)
+        best = rivals[logits[1, rivals, 0].argmax()]
+        assert taught[1, row] == logits[1, best]
+        torch.testing.assert_close(boxes[1, row], decode(offsets[1, best], theirs.priors[best]))
 
 
 @pytest.mark.parametrize(("assignment", "wanted"), [("soft", 0.75), ("sharp", 1)])

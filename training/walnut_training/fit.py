@@ -18,7 +18,7 @@ from walnut_edge.files import write_whole
 from walnut_training import team
 from walnut_training.data.batches import make_batch
 from walnut_training.data.pool import Pool
-from walnut_training.distill import feature_loss, logit_loss
+from walnut_training.distill import Lesson, feature_loss, logit_loss
 from walnut_training.history import Epoch, History
 from walnut_training.loss import DetectionLoss
 from walnut_training.model import adopt, read_tensors, to_device
@@ -68,6 +68,7 @@ class Fit:
         self._share = stage.model_copy(update={"batch": stage.batch // team.size()})
         to_device(self.average, pool.device).eval()
         self._teacher = _Seen(teacher.fused(), pool.device) if teacher else None
+        self._lesson = Lesson((teacher or network).levels, network.levels, stage.crop_px, pool.device)
         self._optimiser = Optimiser(self._network, stage)
         self._optimiser.restore(_under("optimiser", saved))
         self._loss = DetectionLoss(network.levels, stage, pool.device)
@@ -117,7 +118,7 @@ class Fit:
         if self._teacher and stage.distil:
             taught, taught_features = self._teacher(images)
             if stage.distil.kind == "logit":
-                term = logit_loss(outputs, taught, self._loss.priors, stage.distil.temperature)
+                term = logit_loss(outputs, self._lesson(*taught), self._loss.priors, stage.distil.temperature)
             else:
                 term = feature_loss(features, taught_features)
             terms["distil"] = stage.distil.weight * term

@@ -5,6 +5,7 @@ from collections.abc import Collection
 from walnut_edge.errors import WalnutError
 from walnut_training import team
 from walnut_training.budget import budget_of
+from walnut_training.distill import can_teach
 from walnut_training.model import Model, Origin, find_weights, fresh, load_weights
 from walnut_training.prune import check_reach
 from walnut_training.recipe import Recipe
@@ -22,7 +23,9 @@ def check_recipe(recipe: Recipe, classes: tuple[str, ...], started: Collection[s
         model = known(stage.start) if stage.start else fresh(Origin.of(stage, classes, recipe.input_px))
         models[stage.name], ceilings[stage.name] = model, dict(ceilings.get(str(stage.start), {}))
         try:
-            if stage.distil and known(stage.distil.teacher).network.levels != model.network.levels:
+            if stage.distil and not can_teach(
+                known(stage.distil.teacher).network.levels, model.network.levels
+            ):
                 raise WalnutError(f"its teacher {stage.distil.teacher} has a different head")
             if stage.augment.rendered and len(classes) > 1:
                 raise WalnutError(
