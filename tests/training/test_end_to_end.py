@@ -3,16 +3,14 @@
 import json
 import re
 import shutil
-import subprocess
-import sys
 
 import cv2
-import httpx
 import numpy as np
 import onnx
 import pytest
 
 from walnut_edge import Detector
+from walnut_edge.bench.daemon import start_daemon
 from walnut_edge.cli import main
 from walnut_edge.images import read_image
 from walnut_edge.prelabels import yolo_lines
@@ -78,21 +76,9 @@ def test_eval_repeats_what_the_file_says_of_itself(run, discs, capsys):
 
 
 def test_the_daemon_serves_it(run, data):
-    command = [sys.executable, "-m", "walnut_edge", "serve", "--source", "demo", "--port", "0", "--model"]
-    with subprocess.Popen(
-        [*command, run / "student/student.onnx"], stderr=subprocess.PIPE, text=True
-    ) as daemon:
-        try:
-            url = next(match[1] for line in daemon.stderr if (match := re.search(r" on (http://\S+)", line)))
-            reply = httpx.post(
-                f"{url}/v1/detect",
-                content=data.val.examples[0].path.read_bytes(),
-                timeout=30,
-                trust_env=False,
-            )
-        finally:
-            daemon.kill()
-    [found] = reply.json()["detections"]
+    with start_daemon("demo", str(run / "student/student.onnx"), threads=1, fps=5) as daemon:
+        reply = daemon.ask("/v1/detect", data.val.examples[0].path.read_bytes())
+    [found] = json.loads(reply)["detections"]
     assert list(found["box"].values()) == pytest.approx(data.val.examples[0].boxes[0] * 96, abs=5)
 
 

@@ -33,11 +33,12 @@ def score(tmp_path, squares, toy_model, capsys):
 
 
 def test_misses_and_false_alarms(score):
-    images = {"right": ([A, B], [A, B]), "unseen": ([], [A, C]), "wrong": ([C], [])}
+    fainter = (310, 100, 342, 132)  # off the toy model's grid, so it ranks after the right boxes
+    images = {"right": ([A, B], [A, B]), "unseen": ([], [A, C]), "wrong": ([fainter], [])}
     result = score(images)
     assert (result["precision"], result["recall"], result["f1"]) == (66.67, 50, 57.14)
     assert (result["count_error"], result["count_bias"]) == (75, -25)
-    assert 33 < result["map50"] < 51  # The wrong box scores the same as the right ones.
+    assert result["map50"] == 50.5  # 51 of COCO's 101 recall points
     assert score(images, "--match", "ri*")["map50_95"] == 100
 
 

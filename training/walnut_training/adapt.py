@@ -3,13 +3,12 @@
 import math
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal
 
 import numpy as np
 import torch
 
 from walnut_edge import Detector
-from walnut_edge.detect.contract import Accuracy
+from walnut_edge.detect.contract import Accuracy, Precision
 from walnut_edge.detect.shipped import shipped_models
 from walnut_training.data.dataset import LONE_CLASS, Dataset, Split
 from walnut_training.data.supply import Supply
@@ -42,7 +41,7 @@ def adapt(
     device: torch.device,
     memory_gb: float | None = None,
     steps: int | None = None,
-    precision: Literal["fp32", "int8"] | None = None,
+    precision: Precision | None = None,
 ) -> Outcome:
     weights = find_weights(start)
     model = load_weights(weights)

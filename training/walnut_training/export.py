@@ -3,7 +3,6 @@
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Literal
 
 import cv2
 import numpy as np
@@ -12,7 +11,7 @@ import torch
 from numpy.typing import NDArray
 
 from walnut_edge import Detector
-from walnut_edge.detect.contract import INPUT, METADATA_KEY, OUTPUTS, ModelInfo
+from walnut_edge.detect.contract import INPUT, METADATA_KEY, OUTPUTS, ModelInfo, Precision
 from walnut_edge.detect.runtime import open_session
 from walnut_edge.errors import WalnutError
 from walnut_edge.files import write_whole
@@ -30,9 +29,6 @@ NMS_IOU = 0.5
 MAX_DISAGREEMENT = 0.005  # between torch and ONNX Runtime, in any output after its sigmoid
 MAX_INT8_LOSS = 2.0  # points of mAP50
 CALIBRATION_IMAGES = 128
-
-
-Precision = Literal["fp32", "int8"]
 
 
 def export(model: Model, data: Dataset, path: Path, precision: Precision = "fp32") -> ModelInfo:

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, PositiveFloat, PositiveInt, ValidationError, model_validator
 
+from walnut_edge.detect.contract import Precision
 from walnut_edge.errors import WalnutError
 from walnut_edge.table import Table
 from walnut_edge.toml_file import read_toml
@@ -61,7 +62,7 @@ class Stage(Table):
     prune_to_ms: PositiveFloat | None = None  # on one thread of this host, at this stage's precision
     prune_by: PruneBy = "lamp"
     distil: Distillation | None = None
-    precision: Literal["fp32", "int8"] = "fp32"
+    precision: Precision = "fp32"
 
     epochs: int = Field(ge=0)  # An epoch is one crop for each training photograph.
     batch: int = Field(default=16, ge=2)

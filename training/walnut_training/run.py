@@ -47,7 +47,8 @@ class Run:
         check_recipe(
             self._recipe, self._data.classes, [stage.name for stage in stages if self._started(stage)]
         )
-        if not all((self._folder / stage.name / HISTORY).exists() for stage in stages):
+        trained = all((self._folder / stage.name / HISTORY).exists() for stage in stages)
+        if not trained and not self._data.held_out:
             warn_of_leaks(self._data.train, self._data.val.examples)  # It finds damaged pictures too.
         self._folder.mkdir(parents=True, exist_ok=True)
         with (self._folder / RUN_LOCK).open("w") as lock:

@@ -20,6 +20,8 @@ INPUT: Final = "image"
 OUTPUTS: Final = ("logits", "offsets")
 PAD_VALUE: Final = 114
 
+Precision = Literal["fp32", "int8"]
+
 
 class _Frozen(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
@@ -56,7 +58,7 @@ class ModelInfo(_Frozen):
     input_px: PositiveInt = Field(description="Images are scaled so that their longer side has this length.")
     stride_px: PositiveInt = Field(description="Input sides are padded to a multiple of this.")
     colour_order: Literal["BGR"] = "BGR"
-    precision: Literal["fp32", "int8"]
+    precision: Precision
     classes: tuple[str, ...] = Field(min_length=1)
     levels: tuple[Level, ...] = Field(min_length=1)
     threshold: float = Field(gt=0, lt=1, description="The default score threshold.")

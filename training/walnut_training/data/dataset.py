@@ -43,23 +43,26 @@ class Dataset:
     classes: tuple[str, ...]
     train: list[Example]
     val: Split
+    held_out: bool = False  # `val` was chosen here, so it is known to have no lookalike in `train`.
 
 
 def read_dataset(source: Source) -> Dataset:
     classes, splits = _read(source, "val")
-    name = source.root.resolve().name
+    name, held_out = source.root.resolve().name, _supply_val(source, splits)
     train, val = (_with_boxes(source, splits, split) for split in ("train", "val"))
     if len(classes) > 1:
         counts = np.bincount(np.concatenate([example.class_ids for example in train]), minlength=len(classes))
         listed = ", ".join(f"{name} ({count} boxes)" for name, count in zip(classes, counts, strict=True))
         log.warning("the classes are %s; --merge-classes would make them all walnut", listed)
-    return Dataset(name, classes, train, Split(f"{name}/val", classes, val))
+    return Dataset(name, classes, train, Split(f"{name}/val", classes, val), held_out)
 
 
 def read_split(source: Source, split: str) -> Split:
     """`all` is every labelled picture, whatever its split."""
     split = split_named(split) or split
     classes, splits = _read(source, split)
+    if split in ("train", "val"):
+        _supply_val(source, splits)
     return Split(f"{source.root.resolve().name}/{split}", classes, _with_boxes(source, splits, split))
 
 
@@ -92,13 +95,17 @@ def _read(source: Source, wanted: str) -> tuple[tuple[str, ...], dict[str, list[
     for picture in sorted(labels.boxes):
         example = _example(picture, labels.boxes[picture], ids, merged, tags.get(picture, ()))
         splits["all" if wanted == "all" else folder.split(picture, labels)].append(example)
-    if "val" not in splits and wanted in ("train", "val") and "train" in splits:
-        splits["train"], splits["val"] = hold_out(_with_boxes(source, splits, "train"))
-        held, kept = len(splits["val"]), len(splits["train"])
-        log.warning(
-            "%s has no val split, so %d of its %d pictures are held out", source.root, held, held + kept
-        )
     return LONE_CLASS if merged or len(names) < 2 else names, splits
+
+
+def _supply_val(source: Source, splits: dict[str, list[Example]]) -> bool:
+    """Holds some of `train` out if there is no `val`, and says whether it did."""
+    if "val" in splits or "train" not in splits:
+        return False
+    splits["train"], splits["val"] = hold_out(_with_boxes(source, splits, "train"))
+    held, kept = len(splits["val"]), len(splits["train"])
+    log.warning("%s has no val split, so %d of its %d pictures are held out", source.root, held, held + kept)
+    return True
 
 
 def _format(folder: Folder) -> str:
