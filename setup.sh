@@ -114,7 +114,7 @@ fingerprint() (
     cd "$HERE"
     {
         /usr/bin/python3 -I -c 'import sys, numpy; print(sys.version_info[:2], numpy.__version__)'
-        for part in device training models pyproject.toml wheels systemd setup.sh; do
+        for part in device training models pyproject.toml wheels systemd setup.sh scripts/make_venv.sh; do
             [[ ! -e $part ]] || find "$part" -name __pycache__ -prune -o -type f -exec sha256sum {} +
         done | sort
     } | sha256sum

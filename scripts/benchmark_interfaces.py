@@ -52,7 +52,7 @@ def live_daemon(model: str, threads: int) -> Figures:
         wall_ns, cpu_ns = np.diff(samples, axis=0).T
         return {
             "first_result_s": first_result_s,
-            "peak_memory_mb": daemon.peak_memory_mb(),
+            "peak_memory_mb": daemon.memory_mb(),
             "cpu_at_5_fps_percent": 100 * cpu_ns.sum() / wall_ns.sum(),
             "cpu_between_frames_percent": 100 * median(cpu_ns / wall_ns),
         }

@@ -105,7 +105,7 @@ def main() -> int:
     parser.add_argument("--model", action="append", help="may be repeated (default: all shipped)")
     parser.add_argument("--work", type=Path, required=True, metavar="DIR", help="kept for the next run")
     args = parser.parse_args()
-    models = args.model or shipped_models() or parser.error("no models are shipped: give --model")
+    models = args.model or shipped_models()
     work = args.work.resolve()
     prepare(work)
     root = work / "arm64"

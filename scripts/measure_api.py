@@ -3,13 +3,11 @@
 
 import argparse
 import json
-import re
 import time
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import closing
 from http.client import HTTPConnection
 from multiprocessing import get_context
-from pathlib import Path
 
 import numpy as np
 
@@ -42,8 +40,11 @@ def sample(daemon: Daemon, duration_s: float) -> tuple[float, float, float]:
         time.sleep(min(left_s, 2))  # The daemon closes a connection that is idle for long.
         last = daemon.result_after(0)["seq"]
     fps = (last - first) / (time.monotonic() - began_s)
-    kib = re.findall(r"VmRSS:\s*(\d+)", Path(f"/proc/{daemon.pid}/status").read_text())[0]
-    return fps, json.loads(daemon.ask("/v1/status"))["rates"]["analysis_ms"], int(kib) * 1024 / 1e6
+    return (
+        fps,
+        json.loads(daemon.ask("/v1/status"))["rates"]["analysis_ms"],
+        daemon.memory_mb(peak=False) or 0,
+    )
 
 
 def main() -> None:

@@ -45,10 +45,10 @@ def in_order(
         pool.shutdown(cancel_futures=True)
 
 
-def relative_paths(images: Sequence[Path]) -> dict[Path, Path]:
-    """Each image's path below the folder that they all share."""
+def relative_paths(images: Sequence[Path], tops: Iterable[Path] = ()) -> dict[Path, Path]:
+    """Each image's path below the folder that they and `tops` all share."""
     folders = {parent: parent.resolve() for parent in {image.parent for image in images}}
-    root = os.path.commonpath(list(folders.values()))
+    root = os.path.commonpath([*folders.values(), *(top.resolve() for top in tops)])
     return {image: folders[image.parent].relative_to(root) / image.name for image in images}
 
 

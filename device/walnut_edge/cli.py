@@ -14,7 +14,7 @@ from importlib import import_module, metadata
 from typing import Final
 
 from walnut_edge import commands
-from walnut_edge.errors import WalnutError
+from walnut_edge.errors import WalnutError, complain
 
 _DISTRIBUTION: Final = "walnut-edge"
 # The smallest extra that brings each optional module.
@@ -52,11 +52,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         extra = "train" if argv[0] in ("adapt", "export", "study", "train") else _EXTRAS[module]
         complain(f"`{argv[0]}` needs {module}: install {_DISTRIBUTION}[{extra}]")
     return 1
-
-
-def complain(fault: object) -> None:
-    """One line on stderr."""
-    print("walnut:", *str(fault).splitlines(), file=sys.stderr)
 
 
 def _parser(argv: Sequence[str]) -> argparse.ArgumentParser:

@@ -5,18 +5,23 @@ import stat
 from pathlib import Path
 
 
-def write_whole(path: Path, data: bytes, mode: int = 0o644) -> None:
-    """A file that is replaced keeps its owner and mode. `mode` is for a new one."""
-    path = path.resolve()
+def write_whole(path: Path, data: bytes, service_mode: int | None = None) -> None:
+    """A file that is replaced keeps its mode, a new one follows the umask, and a link is not followed.
+
+    `service_mode` is for the service's own files, whoever writes them. A link is then followed, the owner
+    is kept too, and a new file has that mode.
+    """
+    path = path.resolve() if service_mode else path
+    old = path.stat() if path.exists() and not path.is_symlink() else None
+    mode = stat.S_IMODE(old.st_mode) if old else service_mode
     partial = path.with_name(f"{path.name}.partial")
     partial.unlink(missing_ok=True)
     try:
-        with os.fdopen(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
-            if path.exists():
-                old = path.stat()
+        with open(partial, "xb", opener=lambda name, flags: os.open(name, flags, mode or 0o666)) as file:
+            if old and service_mode:
                 os.chown(partial, old.st_uid, old.st_gid)
-                mode = stat.S_IMODE(old.st_mode)
-            partial.chmod(mode)
+            if mode:
+                partial.chmod(mode)
             file.write(data)
             file.flush()
             os.fsync(file.fileno())

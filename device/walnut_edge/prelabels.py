@@ -25,7 +25,7 @@ _SHARED_FILES: Final = {"coco": "annotations/instances_default.json", "label-stu
 
 @dataclass(frozen=True)
 class _Picture:
-    name: str  # its path below the pictures' common folder
+    name: str  # its path below the folder that was given
     width_px: int
     height_px: int
     found: Detections
@@ -38,9 +38,12 @@ class _Picture:
 class Prelabels:
     """No file is ever replaced, since it may hold someone's corrections."""
 
-    def __init__(self, pictures: Sequence[Path], out: Path, kind: str, info: ModelInfo) -> None:
+    def __init__(
+        self, pictures: Sequence[Path], given: Sequence[Path], out: Path, kind: str, info: ModelInfo
+    ) -> None:
+        """Names go by the folders `given`, so that they stay the same when pictures are added."""
         self._out, self._kind, self._info = out, kind, info
-        self._names = relative_paths(pictures)
+        self._names = relative_paths(pictures, filter(Path.is_dir, given))
         self._kept: dict[Path, _Picture] = {}
         class_list = "".join(f"{name}\n" for name in info.classes).encode()
         owners: dict[Path, Path] = {}

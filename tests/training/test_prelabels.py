@@ -38,6 +38,14 @@ def test_labels_read_back_and_are_never_replaced(detect, tmp_path, capsys, kind)
     assert len(read_split(Source(tmp_path), "all").examples) == 2 + (kind != "coco")
 
 
+def test_labels_stay_where_they_are_when_a_folder_is_added(detect, tmp_path):
+    (tmp_path / "row 2").rename(tmp_path / ".later")
+    assert detect("voc") == 0
+    (tmp_path / ".later").rename(tmp_path / "row 2")
+    assert detect("voc") == 0
+    assert sorted(tmp_path.rglob("*.xml")) == [tmp_path / "row 1/a&b.xml", tmp_path / "row 2/a&b.xml"]
+
+
 def test_label_studio_gets_predictions_in_percent(detect, tmp_path):
     assert detect("label-studio") == 0
     full, empty = json.loads((tmp_path / "tasks.json").read_text())

@@ -62,11 +62,13 @@ class Daemon:
                 if refusal.code not in ("starting", "timeout") or time.monotonic() > deadline_s:
                     raise
 
-    def peak_memory_mb(self) -> float | None:
+    def memory_mb(self, peak: bool = True) -> float | None:
         """Resident, on Linux."""
         if sys.platform != "linux":
             return None
-        kib = re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{self.pid}/status").read_text())[0]
+        kib = re.findall(
+            rf"Vm{'HWM' if peak else 'RSS'}:\s*(\d+)", Path(f"/proc/{self.pid}/status").read_text()
+        )[0]
         return round(int(kib) * 1024 / 1e6, 1)
 
 
@@ -108,4 +110,4 @@ def measure_daemon(picture: Path, model: str, threads: int, fps: float, frames: 
             ages_ms.append(
                 1e3 * (datetime.now(UTC) - datetime.fromisoformat(result["captured_at"])).total_seconds()
             )
-        return Served(fps, Spread.of(ages_ms), cold_start_s, daemon.peak_memory_mb())
+        return Served(fps, Spread.of(ages_ms), cold_start_s, daemon.memory_mb())

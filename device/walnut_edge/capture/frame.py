@@ -49,7 +49,7 @@ class Frame:
 
 
 class Source(ABC):
-    """Making a source opens nothing; `frames` does."""
+    """Making a source opens no camera or connection; `frames` does."""
 
     kind: SourceKind
     name: str  # holds no password, so it is safe to show

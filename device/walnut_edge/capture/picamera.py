@@ -1,6 +1,7 @@
 """A Raspberry Pi camera, through picamera2."""
 
 import os
+import time
 from collections.abc import Generator
 from contextlib import suppress
 from typing import Any
@@ -13,6 +14,7 @@ from walnut_edge.capture.settings import CaptureSettings
 BGR_FORMAT = "RGB888"
 MANUAL_FOCUS = 0
 SHORT_EXPOSURE = 1  # of libcamera's AeExposureMode
+CLOCK_SLACK_S = 0.01
 CANNOT_IMPORT = "cannot import picamera2"
 NOT_INSTALLED = (
     "picamera2 is not installed: on a Pi run setup.sh; with no camera try `walnut serve --source demo`"
@@ -49,6 +51,10 @@ class PiCamera(Source):
                 )
                 # The timestamp marks the end of the first row's exposure.
                 captured_s = metadata["SensorTimestamp"] / 1e9
+                if captured_s > time.monotonic() + CLOCK_SLACK_S:
+                    raise SourceError(
+                        f"{self.name} stamps frames with a future time, so their age is unknown"
+                    )
                 yield Frame(image, captured_s, captured_s - sensor.exposure_us / 1e6, sensor)
         except TimeoutError:
             raise Stalled(f"{self.name} sent no frame for {wait_s:.1f} s: check its cable") from None

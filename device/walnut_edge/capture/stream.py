@@ -13,7 +13,9 @@ from walnut_edge.capture.opencv import opened, pictures
 
 TIMEOUT_MS = 5000
 MAX_BACKLOG_S = 2.0
-CLOCK_DRIFT = 0.005
+# A backlog that lasts would in time be taken for the clocks' drift, so it is cleared by reconnecting.
+LASTING_BACKLOG_S, LASTING_FOR_S = 0.2, 10.0
+CLOCK_DRIFT = 0.001
 # Over UDP a lost packet smears the picture without an error. A short probe leaves no backlog at the start.
 FFMPEG_OPTIONS = "rtsp_transport;tcp|analyzeduration;200000"
 
@@ -42,7 +44,7 @@ class NetworkStream(Source):
             for image in pictures(capture):
                 now_s = time.monotonic()
                 backlog_s = clock.backlog_s(capture.get(cv2.CAP_PROP_POS_MSEC) / 1000, now_s) if clock else 0
-                if backlog_s > MAX_BACKLOG_S:
+                if backlog_s > MAX_BACKLOG_S or (clock and clock.stays_behind):
                     raise SourceError(f"{self.name} fell {backlog_s:.1f} s behind: lower its size or rate")
                 yield Frame(image, now_s - backlog_s)
         raise SourceError(f"{self.name} stopped sending frames")
@@ -53,13 +55,19 @@ class StreamClock:
 
     def __init__(self) -> None:
         self._quickest_s = math.inf
-        self._last_s = 0.0
+        self._last_s = self._abreast_s = 0.0
+
+    @property
+    def stays_behind(self) -> bool:
+        return self._last_s - self._abreast_s > LASTING_FOR_S
 
     def backlog_s(self, stream_s: float, now_s: float) -> float:
         delay_s = now_s - stream_s
         self._quickest_s = min(delay_s, self._quickest_s + CLOCK_DRIFT * (now_s - self._last_s))
         self._last_s = now_s
-        return delay_s - self._quickest_s
+        if (backlog_s := delay_s - self._quickest_s) < LASTING_BACKLOG_S:
+            self._abreast_s = now_s
+        return backlog_s
 
 
 def without_secrets(url: str) -> str:

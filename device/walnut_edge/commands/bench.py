@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from walnut_edge.detect.shipped import DEFAULT_MODEL, shipped_models
+from walnut_edge.detect.shipped import PI_MODELS
 from walnut_edge.errors import WalnutError
 
 if TYPE_CHECKING:
@@ -21,7 +21,11 @@ if TYPE_CHECKING:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("paths", nargs="*", type=Path, metavar="PATH", help="pictures or folders (default: the demo canopy)")
-    add("--model", action="append", help="a shipped name or a file; may be repeated (default: all shipped)")
+    add(
+        "--model",
+        action="append",
+        help=f"a shipped name or a file; may be repeated (default: {' and '.join(PI_MODELS)})",
+    )
     add("--threads", type=_counts, metavar="N,N", help="thread counts (default: 1 to the cores, at most 4)")
     add(
         "--frames", type=_count, default=200, metavar="N", help="frames timed for each (default: %(default)s)"
@@ -46,7 +50,7 @@ def run(args: argparse.Namespace, peers: "Mapping[str, Callable[[int], Detect]] 
     from walnut_edge.images import find_images
 
     # Whatever can be known to fail does so before the long part.
-    models = args.model or shipped_models() or [DEFAULT_MODEL]
+    models = args.model or PI_MODELS
     if args.plot:
         from walnut_edge.bench.plot import save_plot
     for path in filter(None, (args.json, args.plot)):

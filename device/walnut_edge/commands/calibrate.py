@@ -8,8 +8,8 @@ import argparse
 import re
 from pathlib import Path
 
-from walnut_edge.cli import complain
-from walnut_edge.errors import WalnutError
+from walnut_edge.errors import WalnutError, complain
+from walnut_edge.files import write_whole
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -45,9 +45,7 @@ def run(args: argparse.Namespace) -> int:
         else:
             views.append(corners)
     solution = solve(views, args.corners, *framing)
-    draft = args.out.with_name(f"{args.out.name}.part")
-    draft.write_text(solution.calibration.to_yaml())
-    draft.replace(args.out)
+    write_whole(args.out, solution.calibration.to_yaml().encode(), service_mode=0o644)
     focal_px = solution.calibration.camera_matrix.data[0]
     print(f"{args.out}: focal length {focal_px:.1f} px, error {solution.error_px:.2f} px, {len(views)} views")
     return 0

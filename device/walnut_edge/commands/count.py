@@ -9,8 +9,8 @@ import sys
 from contextlib import closing
 from pathlib import Path
 
-from walnut_edge.cli import complain
 from walnut_edge.commands.detect import add_scan_arguments
+from walnut_edge.errors import complain
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -8,9 +8,8 @@ import argparse
 from contextlib import closing
 from pathlib import Path
 
-from walnut_edge.cli import complain
 from walnut_edge.detect.shipped import DEFAULT_MODEL
-from walnut_edge.errors import WalnutError
+from walnut_edge.errors import WalnutError, complain
 
 
 def add_scan_arguments(parser: argparse.ArgumentParser) -> None:
@@ -55,7 +54,11 @@ def run(args: argparse.Namespace) -> int:
     detector = Detector(args.model, threads=1)
     scanner = Scanner(detector, args.threshold, args.scale, tile_workers)
     marked = batch.marked_paths(paths, args.out) if args.out else {}
-    labels = Prelabels(paths, args.labels, args.format or "voc", detector.info) if args.labels else None
+    labels = (
+        Prelabels(paths, args.paths, args.labels, args.format or "voc", detector.info)
+        if args.labels
+        else None
+    )
     for folder in filter(None, (args.out, args.labels)):
         folder.mkdir(parents=True, exist_ok=True)
 

@@ -25,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from walnut_edge.detect.detector import Detector
-    from walnut_edge.detect.shipped import shipped_models
+    from walnut_edge.detect.shipped import is_shipped
     from walnut_edge.service.config import load_config
     from walnut_edge.upkeep.change import change_config, check_writable
     from walnut_edge.upkeep.known_answer import known_answer
@@ -41,9 +41,7 @@ def run(args: argparse.Namespace) -> int:
         raise WalnutError(
             f"that is too slow for max_age_ms = {config.max_age_ms:g}: raise it, or give --force"
         )
-    model = (
-        args.model if args.model in shipped_models() else _keep(detector.path, args.config.parent / "models")
-    )
+    model = args.model if is_shipped(args.model) else _keep(detector.path, args.config.parent / "models")
     change_config(args.config, model=model)
     print(f"The model is now {model}; it was {config.model}.")
     if config.threshold:
@@ -60,5 +58,5 @@ def _keep(path: Path, folder: Path) -> str:
     if not folder.exists():
         folder.mkdir()
         folder.chmod(0o755)  # whatever the umask, since the service is another user
-    write_whole(copy, data)
+    write_whole(copy, data, service_mode=0o644)
     return str(copy)

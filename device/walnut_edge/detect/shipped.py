@@ -6,11 +6,17 @@ from typing import Final
 from walnut_edge.errors import WalnutError
 
 DEFAULT_MODEL: Final = "gdad"
+PI_MODELS: Final = ("gdad", "gdad-fast")  # w-yolo is for a workstation.
 MODELS_DIR: Final = Path(__file__).parents[1] / "models"
 
 
 def shipped_models() -> list[str]:
     return sorted(path.stem for path in MODELS_DIR.glob("*.onnx"))
+
+
+def is_shipped(model: str) -> bool:
+    """The default counts even if its file is lost, so that the error names the right cause."""
+    return model in (DEFAULT_MODEL, *shipped_models())
 
 
 def find_model(model: str | Path) -> Path:

@@ -10,6 +10,8 @@ from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from walnut_edge.table import Table
 
+TRACK_EXPIRY_S = 2.0
+
 Vector = tuple[float, float, float]
 Offset = Annotated[float, Field(ge=-100, le=100)]
 
@@ -57,7 +59,7 @@ class LocateSettings(Table):
     # From a cherry to a pomelo, which leaves out a walnut given in metres, centimetres or inches.
     fruit_diameter_mm: float = Field(default=45, ge=10, le=300)
     fruit_diameter_sd_mm: float = Field(default=5, ge=0)
-    track_expiry_s: float = Field(default=2, gt=0, le=60)
+    track_expiry_s: float = Field(default=TRACK_EXPIRY_S, gt=0, le=60)
     mount: Mount | None = None
     reach: Reach | None = None
 

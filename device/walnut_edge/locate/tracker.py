@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from walnut_edge.locate.motion import Floats, Motion, Points, fit, foliage_shift, thumbnail, vote
+from walnut_edge.locate.settings import TRACK_EXPIRY_S
 
 Indices = NDArray[np.int64]
 
@@ -42,7 +43,7 @@ class Tracked:
 
 
 class Tracker:
-    def __init__(self, expire_s: float = 2.0) -> None:
+    def __init__(self, expire_s: float = TRACK_EXPIRY_S) -> None:
         self._expire_s = expire_s
         self._tracks = np.empty(0, TRACK)  # the most recently seen first
         self._next_id = 1

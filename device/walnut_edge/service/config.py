@@ -6,7 +6,7 @@ from pathlib import Path
 from pydantic import Field, SecretStr, ValidationError, field_validator
 
 from walnut_edge.capture.settings import CaptureSettings
-from walnut_edge.detect.shipped import DEFAULT_MODEL, shipped_models
+from walnut_edge.detect.shipped import DEFAULT_MODEL, is_shipped
 from walnut_edge.errors import WalnutError
 from walnut_edge.images import MAX_PIXELS
 from walnut_edge.locate.settings import FitnessLimits, LocateSettings
@@ -63,7 +63,7 @@ def load_config(path: Path | None, **overrides: object) -> Config:
 
 def _anchored(config: Config, folder: Path) -> dict[str, object]:
     values, source = dict(config), config.source.get_secret_value()
-    if config.model not in (DEFAULT_MODEL, *shipped_models()):
+    if not is_shipped(config.model):
         values["model"] = str(folder / config.model)
     if source not in ("", "camera", "demo") and ":/" not in source:
         values["source"] = str(folder / source)

@@ -7,6 +7,7 @@ from typing import Final
 
 import numpy as np
 
+from walnut_edge.results import caveat
 from walnut_edge.survey.counter import Counted
 
 _M_PER_DEG: Final = 111_195
@@ -28,8 +29,8 @@ def draw_map(rows: Sequence[Counted]) -> str:
     most = max(1, *(row.count for _, row, _ in placed))
     circles = "".join(
         f'<a href="#photo-{number}"><circle cx="{x:.1f}" cy="{y:.1f}" '
-        f'r="{max(3, 16 * math.sqrt(row.count / most)):.1f}">'
-        f"<title>{escape(row.path)}: {row.count}</title></circle></a>"
+        f'r="{max(3, 16 * math.sqrt(row.count / most)):.1f}" class="{"blind" if row.blind else "seen"}">'
+        f"<title>{escape(row.path)}: {row.count}{caveat(row.truncated, row.blind)}</title></circle></a>"
         for (number, row, _), (x, y) in zip(placed, points.tolist(), strict=True)
     )
     bar_m = 10 ** math.floor(math.log10(_WIDTH / 3 / px_per_m))
@@ -38,5 +39,6 @@ def draw_map(rows: Sequence[Counted]) -> str:
         f'<path d="M16 {_HEIGHT - 10}h{bar_m * px_per_m:.1f}"/>'
         f'<text x="16" y="{_HEIGHT - 16}">{bar_m:,} m</text><text x="16" y="24">↑ North</text></svg>'
         f"<p>{len(placed)} of {len(rows)} photographs have a GPS position, the first at {latitudes[0]:.5f}, "
-        f"{longitudes[0]:.5f}. A circle is where the camera was, and its area shows the count.</p>"
+        f"{longitudes[0]:.5f}. A circle is where the camera was, and its area shows the count. "
+        "A hollow red one is a picture too poor to judge.</p>"
     )

@@ -19,6 +19,7 @@ from walnut_edge.survey.plan import draw_map
 _STYLE: Final = """
 svg { max-width: 900px; background: #f3f5ee; }
 circle { fill: #2e7d3299; stroke: #1b4d1e; }
+circle.blind { fill: transparent; stroke: #b00020; }
 path { stroke: black; stroke-width: 2; }
 main { display: grid; grid-template-columns: repeat(auto-fill, minmax(min(30rem, 100%), 1fr)); gap: 1.5rem; }
 figure { margin: 0; break-inside: avoid; }

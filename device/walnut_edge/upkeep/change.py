@@ -23,7 +23,7 @@ def change_config(path: Path, **values: str) -> None:
     text = before.decode("utf-8-sig")
     for key, value in values.items():
         text = with_key(text, key, value)
-    write_whole(path, text.encode())
+    write_whole(path, text.encode(), service_mode=0o644)
     if not installed.is_the_services(path):
         print(f"{path} is changed: restart the daemon")
         return
@@ -32,7 +32,7 @@ def change_config(path: Path, **values: str) -> None:
         started = _restart()
     finally:
         if not started:
-            write_whole(path, before)
+            write_whole(path, before, service_mode=0o644)
             _restart()
     if not started:
         raise WalnutError(f"the service did not start, so {path} is as it was: run `sudo walnut doctor`")

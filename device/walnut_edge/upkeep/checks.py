@@ -16,7 +16,7 @@ from walnut_edge.capture.frame import SourceError
 from walnut_edge.capture.picamera import CANNOT_IMPORT, NOT_INSTALLED, import_picamera2
 from walnut_edge.client import NoResult
 from walnut_edge.detect.detector import Detector
-from walnut_edge.detect.shipped import DEFAULT_MODEL, shipped_models
+from walnut_edge.detect.shipped import DEFAULT_MODEL, is_shipped
 from walnut_edge.errors import WalnutError
 from walnut_edge.locate.calibration import Calibration
 from walnut_edge.service.daemon import listen
@@ -32,7 +32,9 @@ COOLING = "fit the active cooler, and shade and vent the case"
 SUPPLY = "use a 5 V 5 A supply with a short, thick cable; under-voltage can corrupt the SD card"
 CALIBRATE = "run `walnut calibrate` on frames from this camera, and set locate.calibration to the result"
 SETUP = "run setup.sh, which installs python3-picamera2 from apt"
-BLIND_FIXES = {
+FIXES = {
+    Code.DETECTOR_FAILED: f"free some memory, or go back: sudo walnut model {DEFAULT_MODEL}",
+    Code.SOURCE_ENDED: "set capture.loop, or give a camera as the source",
     Code.TOO_DARK: "uncover the lens, add light, or raise capture.exposure_us",
     Code.OVEREXPOSED: "turn the camera from the sun, or lower capture.exposure_us",
     Code.FEATURELESS: "clean the lens, and point it at the tree",
@@ -96,7 +98,7 @@ def permissions(device: Device) -> Findings:
 
 def model(device: Device) -> Findings:
     settings, go_back = device.config, f"sudo walnut model {DEFAULT_MODEL}"
-    shipped = settings.model in (DEFAULT_MODEL, *shipped_models())
+    shipped = is_shipped(settings.model)
     fix = "run setup.sh again" if shipped else f"give `sudo walnut model` a good copy, or go back: {go_back}"
     try:
         answer = known_answer(Detector(settings.model, settings.threads))
@@ -134,15 +136,17 @@ def port(device: Device) -> Findings:
 
 
 def camera(device: Device) -> Findings:
-    picture = device.picture
-    if isinstance(picture, SourceError) and str(picture).startswith((NOT_INSTALLED, CANNOT_IMPORT)):
+    picture, problem = device.picture, None if isinstance(device.status, NoResult) else device.status.problem
+    if problem and problem.code in FIXES:
+        yield Finding("FAULT", problem.detail, FIXES[problem.code])
+    elif isinstance(picture, SourceError) and str(picture).startswith((NOT_INSTALLED, CANNOT_IMPORT)):
         yield Finding("FAULT", str(picture), SETUP)
     elif isinstance(picture, SourceError):
         held = ", ".join(holders(device.nodes))
         fix = "check the cable and the config's source; `rpicam-hello --list-cameras` lists Pi cameras"
         yield Finding("FAULT", str(picture), f"{fix}; camera devices are held by {held}" if held else fix)
-    elif not isinstance(device.status, NoResult) and (problem := device.status.problem):
-        yield Finding("FAULT", problem.detail, BLIND_FIXES.get(problem.code, CALIBRATE))
+    elif problem:
+        yield Finding("FAULT", problem.detail, CALIBRATE)
     else:
         yield Finding("ok", f"{picture.source} gives {picture.size_px[0]}x{picture.size_px[1]} px")
 

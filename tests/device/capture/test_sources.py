@@ -132,3 +132,13 @@ def test_a_backlog_shows_but_a_slow_clock_does_not():
     clock = StreamClock()
     assert max(clock.backlog_s(n / 30 * 0.999, 500 + n / 30) for n in range(3000)) < 1e-6
     assert clock.backlog_s(100 * 0.999, 500 + 100 + 0.8) == pytest.approx(0.8, abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("lag_s", "lasts_s", "reconnects"), [(1.5, 60, True), (1.5, 5, False), (0.1, 60, False)]
+)
+def test_a_backlog_that_lasts_is_not_taken_for_drift(lag_s, lasts_s, reconnects):
+    clock = StreamClock()
+    for stream_s in range(60):
+        clock.backlog_s(stream_s - lag_s * (0 < stream_s <= lasts_s), 500 + stream_s)
+    assert clock.stays_behind is reconnects

@@ -7,7 +7,6 @@ import pytest
 from walnut_edge import Detector
 from walnut_edge.canopy import render_scene
 from walnut_edge.detect.scale import Scanner
-from walnut_edge.detect.shipped import shipped_models
 from walnut_edge.images import read_image
 
 
@@ -18,8 +17,6 @@ def toy(toy_model):
 
 @pytest.fixture(scope="module")
 def shipped():
-    if "gdad-fast" not in shipped_models():
-        pytest.skip("needs the shipped gdad-fast")
     return Scanner(Detector("gdad-fast", 1))
 
 

@@ -41,6 +41,13 @@ def test_age_counts_from_the_sensors_timestamp(picamera2, serve):
     assert serve(source="camera").result()["age_ms"] >= 5000
 
 
+def test_a_timestamp_from_the_future_is_never_served(picamera2, serve):
+    api = serve(source="camera")
+    api.result()
+    picamera2.world.delay_s = -10
+    assert "age is unknown" in api.problem("source-unavailable")["detail"]
+
+
 def test_a_loose_cable_is_a_fault_and_the_camera_is_reopened(picamera2, serve):
     api = serve(source="camera")
     before = api.result()

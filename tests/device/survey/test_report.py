@@ -1,5 +1,10 @@
+from pathlib import Path
+
 from walnut_edge import Detector
 from walnut_edge.detect.contract import Accuracy
+from walnut_edge.survey.counter import Counted
+from walnut_edge.survey.plan import draw_map
+from walnut_edge.survey.position import Position
 from walnut_edge.survey.report import counting_error
 
 
@@ -17,3 +22,13 @@ def test_the_counting_error_is_the_models_own_or_none(toy_model):
         assert words in said(data="green-fruit/val", **measured)
     assert "apples" not in said(data="my-orchard/val", **measured)
     assert "does not hold at 0.9" in said(0.9, data="my-orchard/val", **measured)
+
+
+def test_the_map_tells_a_blind_photograph_from_an_empty_one():
+    at = Position(latitude_deg=45, longitude_deg=5)
+    empty, blind = (
+        draw_map([Counted("a.jpg", 0, 1, False, flaw, at, Path(), Path(), False)])
+        for flaw in (None, "too-dark")
+    )
+    assert 'class="blind"' in blind and "too-dark" in blind
+    assert 'class="blind"' not in empty

@@ -124,6 +124,7 @@ async function repeat(refresh, periodMs) {
       await refresh().catch(() => {
         if (!pressed("pause")) show(null, { title: "No connection", detail: "The device does not answer." });
         list("device", {});
+        byId("source").hidden = true;
       });
     }
     await due;
