@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""An example pick loop, with an arm that only prints. Try it against `walnut serve --source demo`."""
+"""An example pick loop, with an arm that only prints. Try it with --allow-not-live on the demo."""
 
 import argparse
 import os
@@ -25,9 +25,11 @@ def is_pickable(nut: "Target") -> bool:
 def pick(nut: "Target") -> None:
     position, interval = nut["robot_position_m"] or nut["position_m"], nut["range_interval_m"]
     assert position and interval
+    frame = "robot" if nut["robot_position_m"] else "camera"
     print(
-        f"nut {nut['track_id']} at ({position['x']:+.3f}, {position['y']:+.3f}, {position['z']:+.3f}) m: "
-        f"go fast to {interval['near']:.2f} m, then feel for it up to {interval['far']:.2f} m"
+        f"nut {nut['track_id']} at ({position['x']:+.3f}, {position['y']:+.3f}, {position['z']:+.3f}) m "
+        f"in the {frame}'s frame: on the line from the camera, go fast to {interval['near']:.2f} m from it, "
+        f"then feel for it up to {interval['far']:.2f} m"
     )
     time.sleep(0.2)
 
@@ -56,6 +58,9 @@ def main() -> None:
                 tried.add(key)
                 pick(nut)
                 break
+        else:
+            print(f"{len(result['detections'])} seen, and none to pick: move on")
+            time.sleep(0.2)
 
 
 if __name__ == "__main__":

@@ -50,7 +50,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         if module not in _EXTRAS:
             raise
         extra = "train" if argv[0] in ("adapt", "export", "study", "train") else _EXTRAS[module]
-        complain(f"`{argv[0]}` needs {module}: install {_DISTRIBUTION}[{extra}]")
+        complain(f"`{argv[0]}` needs {module}: in the checkout, run pip install '.[{extra}]'")
     return 1
 
 

@@ -49,16 +49,18 @@ class Client:
             query["max_age_ms"] = max_age_ms
         result: LiveResult = self._ask(f"/v1/detections?{urlencode(query)}", None, timeout_s)
         if not (result["live"] or self._allow_not_live):
-            raise NoResult("not-live", f"the source is '{result['source']}', which is not the real world now")
+            cause = f"the source is '{result['source']}', which is not the real world now"
+            raise NoResult("not-live", f"{cause}; for a trial, set allow_not_live")
         return result
 
-    def detect(self, image: bytes, timeout_s: float = 60.0) -> "UploadResult":
+    def detect(self, image: bytes, timeout_s: float = 60.0, threshold: float | None = None) -> "UploadResult":
         """The walnuts in the bytes of an image file."""
         if not isinstance(image, (bytes, bytearray, memoryview)):
             raise NoResult(
                 "bad-image", f"detect needs the bytes of an image file, not {type(image).__name__}"
             )
-        result: UploadResult = self._ask("/v1/detect", image, timeout_s)
+        query = "" if threshold is None else f"?{urlencode({'threshold': threshold})}"
+        result: UploadResult = self._ask(f"/v1/detect{query}", image, timeout_s)
         return result
 
     def status(self) -> Any:

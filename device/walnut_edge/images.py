@@ -76,7 +76,7 @@ def _opened(stream: BinaryIO, max_pixels: int) -> Iterator[Image.Image]:
     except Image.DecompressionBombError as error:
         raise ImageTooLargeError(f"the image is {too_large}") from error
     except UnidentifiedImageError as error:
-        cause = "not a JPEG, PNG, WebP, TIFF or BMP image, or its header is damaged"
+        cause = "not a JPEG, PNG, WebP, TIFF or BMP image, or its header is damaged; save it as JPEG"
         raise ImageError(cause if stream.seek(0, os.SEEK_END) else "empty") from error
     except (OSError, SyntaxError, ValueError, TypeError, EOFError, cv2.error) as error:
         raise ImageError(f"truncated or damaged image ({' '.join(str(error).split())})") from error

@@ -21,6 +21,10 @@ def read_toml(path: str | Path, model_class: type[Model]) -> Model:
     except UnicodeDecodeError as error:
         raise WalnutError(f"{path}: not UTF-8 text") from error
     except tomllib.TOMLDecodeError as error:
-        raise WalnutError(f"{path}: not valid TOML: {error}") from error
+        # The line is not shown, because it may hold a token.
+        hint = '; text needs straight "quotes", and true and false are lower case' * (
+            "Invalid value" in str(error)
+        )
+        raise WalnutError(f"{path}: not valid TOML: {error}{hint}") from error
     except ValidationError as error:
-        raise WalnutError(f"{path}: {first_fault(error)}") from error
+        raise WalnutError(f"{path}: {first_fault(error, model_class)}") from error

@@ -1,14 +1,16 @@
 """Turns pydantic's report into one line."""
 
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 
 
-def first_fault(error: ValidationError) -> str:
+def first_fault(error: ValidationError, model_class: type[BaseModel] | None = None) -> str:
+    """With `model_class`, a key that is in the wrong table is told the right one."""
     # A misspelt key is also a missing one, and the spelling is what needs fixing.
     fault = min(error.errors(), key=lambda each: each["type"] != "extra_forbidden")
     key = ".".join(map(str, fault["loc"]))
     if fault["type"] == "extra_forbidden":
-        return f"unknown key '{key}'"
+        home = _home(str(fault["loc"][-1]), model_class) if model_class else None
+        return f"unknown key '{key}'" + (f"; it belongs {home}" if home else "")
     if fault["type"] == "missing" and isinstance(fault["loc"][-1], int):
         return f"'{key.rpartition('.')[0]}': too few values"
     if fault["type"] == "too_long":
@@ -22,3 +24,12 @@ def first_fault(error: ValidationError) -> str:
     # The value is left out because it may be a URL with a password.
     message = fault["msg"].removeprefix("Value error, ")
     return f"'{key}': {message}" if key else message
+
+
+def _home(key: str, model_class: type[BaseModel]) -> str | None:
+    if key in model_class.model_fields:
+        return "above the first [table]"
+    for name, field in model_class.model_fields.items():
+        if key in getattr(field.annotation, "model_fields", ()):
+            return f"under [{name}]"
+    return None

@@ -35,7 +35,7 @@ def test_usage(capsys, argv, status, text):
         (
             ModuleNotFoundError(name="torch.nn"),
             1,
-            "walnut: `detect` needs torch: install walnut-edge[train]\n",
+            "walnut: `detect` needs torch: in the checkout, run pip install '.[train]'\n",
         ),
         (KeyboardInterrupt(), 130, ""),
     ],

@@ -16,7 +16,9 @@ A = (100, 100, 132, 132)
 def detect(tmp_path, squares, toy_model):
     for name, painted in {"row 1/a&b.png": [A], "row 2/a&b.png": []}.items():
         (tmp_path / name).parent.mkdir()
-        cv2.imwrite(str(tmp_path / name), squares(640, 480, painted))
+        image = squares(640, 480, painted)
+        image[..., 1] = np.random.default_rng(0).integers(60, 200, (48, 64)).repeat(10, 0).repeat(10, 1)
+        cv2.imwrite(str(tmp_path / name), image)
     return lambda kind: main(
         ["detect", str(tmp_path), "--model", str(toy_model), "--labels", str(tmp_path), "--format", kind]
     )
@@ -44,6 +46,12 @@ def test_labels_stay_where_they_are_when_a_folder_is_added(detect, tmp_path):
     (tmp_path / ".later").rename(tmp_path / "row 2")
     assert detect("voc") == 0
     assert sorted(tmp_path.rglob("*.xml")) == [tmp_path / "row 1/a&b.xml", tmp_path / "row 2/a&b.xml"]
+
+
+def test_a_blind_picture_is_not_labelled_as_empty(detect, tmp_path, squares):
+    cv2.imwrite(str(tmp_path / "dark.png"), squares(640, 480))
+    assert detect("voc") == 0
+    assert not (tmp_path / "dark.xml").exists()
 
 
 def test_label_studio_gets_predictions_in_percent(detect, tmp_path):

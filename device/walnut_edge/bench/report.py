@@ -89,7 +89,9 @@ def table(report: Report) -> str:
         f"{report.machine.name}, {report.machine.cores} cores\n{report.images}",
         _columns(["model x threads", *speed_titles], speeds),
         _columns(["ms: p50 p95 p99", *report.rows[0].stages_ms], stages),
-        _columns(["daemon", "capture to reply ms", "at fps", "cold start s", "peak MB"], daemons),
+        _columns(
+            ["daemon", "capture to reply ms: p50 p95 p99", "at fps", "cold start s", "peak MB"], daemons
+        ),
         "\n".join(
             f"No daemon figures for {label}: {why}" for label, row in rows if (why := row.daemon_fault)
         ),

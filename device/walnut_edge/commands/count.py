@@ -10,7 +10,7 @@ from contextlib import closing
 from pathlib import Path
 
 from walnut_edge.commands.detect import add_scan_arguments
-from walnut_edge.errors import complain
+from walnut_edge.errors import WalnutError, complain
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,6 +27,8 @@ def run(args: argparse.Namespace) -> int:
     from walnut_edge.survey.counter import Counted, Counter, Failed
 
     paths = images.find_images(args.paths)
+    if not any(map(Path.exists, paths)):  # A mistyped folder must not empty an earlier run's report.
+        raise WalnutError(f"{paths[0]}: No such file or directory")
     workers, tile_workers = batch.share_cores(len(paths))
     scanner = Scanner(Detector(args.model, threads=1), args.threshold, args.scale, tile_workers)
     counter = Counter(scanner, paths, args.out)

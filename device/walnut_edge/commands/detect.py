@@ -67,9 +67,9 @@ def run(args: argparse.Namespace) -> int:
         found = scanner.scan(bgr).found
         if marked:
             draw.save_jpeg(marked[path], draw.mark(bgr, found))
-        if labels:
-            labels.add(path, bgr.shape, found)
         name, blind = results.printable(path), still_flaw(bgr, len(found))
+        if labels and not blind:  # An empty label would say that there is no fruit.
+            labels.add(path, bgr.shape, found)
         if args.json:
             fields = results.result(found, bgr.shape, detector.info.classes)
             return results.encode({"path": name, **fields, "blind": blind}).decode()

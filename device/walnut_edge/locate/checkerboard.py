@@ -13,6 +13,8 @@ from walnut_edge.locate.calibration import Calibration, CalibrationError, Matrix
 MIN_VIEWS = 5
 # Boards that all face the same way fit any focal length equally well.
 MIN_TILT_DEGREES = 15.0
+# Of the way from the picture's middle to a corner. Beyond the boards, the lens's distortion is a guess.
+MIN_REACH = 0.6
 MAX_ERROR = 1 / 640  # of the image's width
 
 
@@ -37,7 +39,7 @@ def solve(
     if len(views) < MIN_VIEWS:
         raise CalibrationError(
             f"a board with {corners[0]}x{corners[1]} inner corners is in {len(views)} pictures; "
-            f"at least {MIN_VIEWS} are needed"
+            f"at least {MIN_VIEWS} are needed. A board of 10x7 squares has 9x6 inner corners"
         )
     # The squares' real size does not change the lens, so they are the unit.
     board = np.array([(x, y, 0) for y in range(corners[1]) for x in range(corners[0])], np.float32)
@@ -48,6 +50,9 @@ def solve(
     normals = np.array([cv2.Rodrigues(rotation)[0][:, 2] for rotation in rotations])
     if np.abs(normals @ normals.T).min() > np.cos(np.radians(MIN_TILT_DEGREES)):
         raise CalibrationError("the board faces the same way in every picture: tilt it by about 30 degrees")
+    middle = np.divide(size_px, 2)
+    if np.linalg.norm(np.concatenate(views) - middle, axis=1).max() < MIN_REACH * np.linalg.norm(middle):
+        raise CalibrationError("the board stays near the middle: add pictures with it in each corner")
     k = np.asarray(matrix, np.float64)
     if error_px > MAX_ERROR * size_px[0] or not (0 < k[0, 2] < size_px[0] and 0 < k[1, 2] < size_px[1]):
         raise CalibrationError(f"no lens fits (error {error_px:.2f} px): keep the board flat and still")

@@ -1,5 +1,6 @@
 """The daemon's settings. docs/serve.md describes each key."""
 
+import os
 import re
 from pathlib import Path
 
@@ -62,11 +63,14 @@ def load_config(path: Path | None, **overrides: object) -> Config:
 
 
 def _anchored(config: Config, folder: Path) -> dict[str, object]:
+    def place(path: str | Path) -> Path:
+        return folder / os.path.expanduser(path)  # noqa: PTH111 - Path's fails on a file named "~a"
+
     values, source = dict(config), config.source.get_secret_value()
     if not is_shipped(config.model):
-        values["model"] = str(folder / config.model)
+        values["model"] = str(place(config.model))
     if source not in ("", "camera", "demo") and ":/" not in source:
-        values["source"] = str(folder / source)
+        values["source"] = str(place(source))
     if config.locate.calibration:
-        values["locate"] = dict(config.locate) | {"calibration": folder / config.locate.calibration}
+        values["locate"] = dict(config.locate) | {"calibration": place(config.locate.calibration)}
     return values

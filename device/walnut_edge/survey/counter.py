@@ -17,7 +17,8 @@ from walnut_edge.detect.scale import Scanner
 from walnut_edge.errors import WalnutError
 from walnut_edge.files import write_whole
 from walnut_edge.images import MARKED_SUFFIX, read_image
-from walnut_edge.locate.fitness import Flaw, still_flaw
+from walnut_edge.locate.fitness import Flaw, judge, measure
+from walnut_edge.locate.settings import FitnessLimits
 from walnut_edge.results import Detection, ImageSize, printable, result
 from walnut_edge.survey.position import Position, read_position
 
@@ -137,10 +138,12 @@ class Counter:
         ):
             boxes = scan.found.boxes * (max(picture.shape[:2]) / max(bgr.shape[:2]))
             draw.save_jpeg(target, draw.outline(picture, boxes), quality)
+        # A poor picture that still shows some fruit would pass for a poor crop.
+        blind = judge(measure(bgr), FitnessLimits(), found_fruit=len(scan.found) > 0)
         return Record(
             path=printable(path),
             **result(scan.found, bgr.shape, self._scanner.detector.info.classes),
-            blind=still_flaw(bgr, len(scan.found)),
+            blind=blind.flaw if blind else None,
             scale=round(scan.scale, 6),
             position=read_position(path),
             origin=origin,

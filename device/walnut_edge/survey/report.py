@@ -42,7 +42,7 @@ def write_report(path: Path, counted: Sequence[Counted], failed: Sequence[Failed
 def summary(counted: Sequence[Counted], failed: Sequence[Failed]) -> str:
     text = f"Counted {len(counted)} of {len(counted) + len(failed)} photographs."
     if blind := sum(bool(row.blind) for row in counted):
-        text += f" In {blind}, the picture is too poor to show whether there is fruit."
+        text += f" In {blind}, the picture is too poor (blind) for its count to be trusted."
     if counts := [row.count for row in counted if not row.blind]:
         text += f" Visible fruit in each: median {median(counts):g}, from {min(counts)} to {max(counts)}."
     return text
@@ -54,9 +54,9 @@ def counting_error(info: ModelInfo, threshold: float) -> str:
     if score is None or score.count_error is None or score.count_bias is None:
         return "The counting error of this model has not been measured, on walnuts or on anything else."
     text = (
-        f"Measured counting error: {score.count_error:.1f}% of the labelled fruit, adding up each image's "
-        f"miscount over the {score.images} images of {score.data}. With too many and "
-        f"too few left to cancel, it was {score.count_bias:+.1f}%."
+        f"Measured counting error: {score.count_error:.1f}% of the labelled fruit, over the {score.images} "
+        f"images of {score.data}. Some counts were high and some low, so their total was off by "
+        f"{score.count_bias:+.1f}%."
     )
     if score.data.startswith("green-fruit/"):
         text += " Those images show apples, pears and cherries: the error was not measured on walnuts."

@@ -14,7 +14,9 @@ from walnut_edge.upkeep import installed
 
 
 def check_writable(path: Path) -> None:
-    if path.exists() and not (os.access(path, os.W_OK) and os.access(path.resolve().parent, os.W_OK)):
+    if not path.exists():
+        raise WalnutError(f"{path} does not exist: install the service with setup.sh, or give --config FILE")
+    if not (os.access(path, os.W_OK) and os.access(path.resolve().parent, os.W_OK)):
         raise WalnutError(f"{path} cannot be changed by this user: use sudo")
 
 

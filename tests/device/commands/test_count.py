@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 from urllib.parse import unquote_to_bytes
 
+import numpy as np
 import onnx
 import pytest
 from PIL import Image
@@ -30,12 +31,15 @@ def count(toy_model, tmp_path, monkeypatch, capsys):
 
 @pytest.fixture
 def photo(tmp_path, squares):
-    def save(name, nuts=1, gps=None):
+    def save(name, nuts=1, gps=None, lit=True):
         path, exif = tmp_path / name, Image.Exif()
         path.parent.mkdir(exist_ok=True)
         if gps:
             exif[IFD.GPSInfo] = gps
         image = squares(1000, 100, [(x, 36, x + 32, 68) for x in range(4, 200 * nuts, 200)])
+        image[..., 1] = lit * np.random.default_rng(0).integers(60, 200, (10, 100)).repeat(10, 0).repeat(
+            10, 1
+        )
         Image.fromarray(image[..., ::-1]).save(path, exif=exif)
         return path
 
@@ -119,3 +123,15 @@ def test_names_stay_text(count, photo):
     assert "<script" not in page
     links = re.findall('href="(marked[^"]*)"', page)
     assert [Path("out", os.fsdecode(unquote_to_bytes(link))).is_file() for link in links] == [True] * 3
+
+
+def test_a_poor_picture_is_flagged_even_if_it_shows_fruit(count, photo):
+    photo("dark.png", lit=False)
+    row = count("dark.png")[1]["dark.png"]
+    assert (row["count"], row["blind"]) == ("1", "too-dark")
+
+
+def test_a_mistyped_folder_keeps_the_earlier_results(count, photo):
+    photo("flight/a.png")
+    rows = count("flight")[1]
+    assert count("fligth")[:2] == (1, rows)

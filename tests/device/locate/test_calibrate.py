@@ -12,13 +12,13 @@ CROP = (0, 0, 4608, 2592)
 TILTS = [(0.5, 0, 0), (-0.5, 0, 0.1), (0, 0.5, 0), (0, -0.5, -0.1), (0.4, 0.4, 0.2), (-0.3, 0.4, 0)]
 
 
-def photograph(folder, tilts, crop=CROP):
+def photograph(folder, tilts, crop=CROP, spread=65):
     squares = (np.indices((7, 10)).sum(axis=0) % 2 * 255).astype(np.uint8).repeat(30, 0).repeat(30, 1)
     centred = np.array([[1, 0, -150], [0, 1, -105], [0, 0, 1]])
     for tilt in tilts:
         number = len(list(folder.glob("*.jpg")))
         pose = np.column_stack(
-            [cv2.Rodrigues(np.array(tilt, float))[0][:, :2], [50 * (number % 5 - 2), 0, 620]]
+            [cv2.Rodrigues(np.array(tilt, float))[0][:, :2], [spread * (number % 5 - 2), 0, 620]]
         )
         image = cv2.warpPerspective(squares, K @ pose @ centred, (640, 360), borderValue=255)
         (folder / f"{number}.jpg").write_bytes(with_crop(encode_jpeg(cv2.merge([image] * 3)), crop))
@@ -47,6 +47,12 @@ def test_too_little_to_go_on_is_refused(tmp_path, calibrate, tilts, words):
     photograph(tmp_path, tilts)
     status, complaint = calibrate()
     assert status == 1 and words in complaint
+    assert not (tmp_path / "camera.yaml").exists()
+
+
+def test_boards_that_stay_in_the_middle_are_refused(tmp_path, calibrate):
+    photograph(tmp_path, TILTS, spread=10)
+    assert "in each corner" in calibrate()[1]
     assert not (tmp_path / "camera.yaml").exists()
 
 

@@ -11,7 +11,9 @@ TOKEN = "a-token-for-the-tests"
 def test_an_upload_is_answered_or_refused_for_its_own_fault(serve, scene):
     url = str(serve(token=TOKEN, limits={"upload_mib": 1}).base_url)
     client, large = Client(url, f"{TOKEN}\n"), bytes(32 << 20)
-    assert client.detect(cv2.imencode(".png", scene((100, 100)))[1].tobytes())["detections"]
+    picture = cv2.imencode(".png", scene((100, 100)))[1].tobytes()
+    assert client.detect(picture)["detections"]
+    assert not client.detect(picture, threshold=0.9999)["detections"]
     for asker, image, words in (
         (client, large, "too-large: .* 1 MiB"),
         (client, b"", "bad-image: .*empty"),

@@ -40,6 +40,9 @@ def test_the_network_needs_a_token(refusal, monkeypatch):
     ("toml", "words"),
     [
         ("prot = 1", "unknown key 'prot'"),
+        ("exposure_us = 4000", "it belongs under"),
+        ("[capture]\nport = 1", "it belongs above the first"),
+        ("source = demo", "straight"),
         ("[capture]\nfsp = 1", "unknown key 'capture.fsp'"),
         ("max_age_ms = inf", "'max_age_ms'"),
         ("token = 'short-secret'", "'token': must be 16"),

@@ -6,6 +6,7 @@ import time
 import zipfile
 from pathlib import Path
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 
@@ -166,3 +167,11 @@ def test_the_images_health_check_follows_readiness(serve, scene, tmp_path, monke
     assert healthcheck.main() == 1
     api.show(scene())
     assert healthcheck.main() == 0
+
+
+def test_a_failed_model_is_not_blamed_on_the_cable(doctor, serve, scene, monkeypatch):
+    api = serve()
+    monkeypatch.setattr("walnut_edge.Detector.detect", Mock(side_effect=MemoryError("out of memory")))
+    api.show(scene())
+    status, text = doctor(f"port = {api.base_url.port}", "--only", "camera")
+    assert (status, "free some memory" in text, "cable" in text) == (1, True, False)
