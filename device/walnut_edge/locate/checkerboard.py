@@ -8,8 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from walnut_edge.capture.frame import Crop
+from walnut_edge.draw import shrink
 from walnut_edge.locate.calibration import Calibration, CalibrationError, Matrix
 
+# Larger pictures are searched at this size, which is far quicker and still good to a fraction of a pixel.
+SEARCH_PX = 1536
 MIN_VIEWS = 5
 # Boards that all face the same way fit any focal length equally well.
 MIN_TILT_DEGREES = 15.0
@@ -26,8 +29,12 @@ class Solution:
 
 def find_corners(image: NDArray[np.uint8], corners: tuple[int, int]) -> NDArray[np.float32] | None:
     """(N, 2) inner corners, row by row, or None unless the whole board shows."""
-    found, points = cv2.findChessboardCornersSB(cv2.cvtColor(image, cv2.COLOR_BGR2GRAY), corners)
-    return np.asarray(points, np.float32).reshape(-1, 2) if found else None
+    small = shrink(image, SEARCH_PX)
+    found, points = cv2.findChessboardCornersSB(cv2.cvtColor(small, cv2.COLOR_BGR2GRAY), corners)
+    if not found:
+        return None
+    scale = np.divide(image.shape[1::-1], small.shape[1::-1])
+    return np.asarray((points.reshape(-1, 2) + 0.5) * scale - 0.5, np.float32)  # (0, 0) is a pixel's middle
 
 
 def solve(

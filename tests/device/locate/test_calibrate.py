@@ -6,6 +6,7 @@ from walnut_edge.capture.provenance import with_crop
 from walnut_edge.cli import main
 from walnut_edge.draw import encode_jpeg
 from walnut_edge.locate.calibration import Calibration
+from walnut_edge.locate.checkerboard import find_corners
 
 K = np.array([[600, 0, 319.5], [0, 600, 179.5], [0, 0, 1]])
 CROP = (0, 0, 4608, 2592)
@@ -60,3 +61,12 @@ def test_pictures_of_different_crops_are_refused(tmp_path, calibrate):
     photograph(tmp_path, TILTS[:1])
     photograph(tmp_path, TILTS[1:2], crop=(768, 432, 3072, 1728))
     assert "sensor crop" in calibrate()[1]
+
+
+def test_corners_of_a_large_picture_are_in_its_own_pixels():
+    image = np.full((2592, 4608, 3), 255, np.uint8)
+    image[500:1900, 1000:3000] = (
+        (np.indices((7, 10)).sum(axis=0) % 2 * 255).repeat(200, 0).repeat(200, 1)[..., None]
+    )
+    found = find_corners(image, (9, 6))
+    assert [*found.min(0), *found.max(0)] == pytest.approx([1199.5, 699.5, 2799.5, 1699.5], abs=0.5)
