@@ -41,3 +41,12 @@ def test_divergence_stops_the_fit(untrained, pool, tmp_path):
     with pytest.raises(WalnutError, match="diverged"):
         diverging.run(lambda _: None)
     assert not (tmp_path / "checkpoint").exists()
+
+
+def test_blending_moves_a_copy_back_by_its_share(untrained):
+    start, tuned = untrained().network, untrained().network
+    with torch.no_grad():
+        next(start.parameters()).fill_(1)
+        next(tuned.parameters()).fill_(5)
+    assert (next(fit.blended(tuned, start, 0.25).parameters()) == 4).all()
+    assert (next(tuned.parameters()) == 5).all()

@@ -41,6 +41,7 @@ def test_a_stage_overrides_defaults_key_by_key(tmp_path):
         (STAGE.replace("plain", "yolov8s") + "variant.dyhead_blocks = 1", "needs the bifpn"),
         (STAGE.replace("plain", "w-yolo") + "prune_to_gflops = 5", "pruning cannot follow"),
         (STAGE + "prune_to_gflops = 1\nprune_to_ms = 1", "two budgets"),
+        (STAGE + "blend_back = 0.5", "blend back only"),
         (STAGE + "prune_to_gflops = 5", "nothing to prune"),
         (STAGE + "prune_to_gflops = 0.001", "narrowest"),
     ],
@@ -52,4 +53,4 @@ def test_a_bad_recipe_is_refused_before_any_training(tmp_path, text, words):
 
 
 def test_stages_do_not_replay_each_others_batches():
-    assert [stage.seed for stage in read_recipe("gdad").stages] == [0, 1, 2]
+    assert [stage.seed for stage in read_recipe("paper").stages] == [0, 1, 2, 3]

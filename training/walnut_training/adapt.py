@@ -9,7 +9,7 @@ import torch
 
 from walnut_edge import Detector
 from walnut_edge.detect.contract import Accuracy, Precision
-from walnut_edge.detect.shipped import shipped_models
+from walnut_edge.detect.shipped import is_shipped
 from walnut_training.data.dataset import LONE_CLASS, Dataset, Split
 from walnut_training.data.supply import Supply
 from walnut_training.data.tiles import tile_count
@@ -24,6 +24,7 @@ NAME = "adapted"
 BATCH = 16
 # Few pictures are soon learnt by heart, and very many would take a CPU all day.
 CROPS_A_PICTURE, LEAST_STEPS, MOST_STEPS = 100, 600, 4000
+FEW_PICTURES, BLEND_BACK = 500, 0.35
 
 
 @dataclass(frozen=True)
@@ -50,13 +51,14 @@ def adapt(
     steps = steps or min(max(pictures * CROPS_A_PICTURE // BATCH, LEAST_STEPS), MOST_STEPS)
     stage = Stage(
         name=NAME,
-        start=start if start in shipped_models() else str(weights.resolve()),
+        start=start if is_shipped(start) else str(weights.resolve()),
         precision=precision or ("int8" if origin.network == "plain" else "fp32"),
         epochs=math.ceil(steps / math.ceil(pictures / BATCH)),
         batch=BATCH,
         crop_px=min(192, origin.input_px),
         learning_rate=0.0005,
         assignment="sharp",
+        blend_back=BLEND_BACK if pictures < FEW_PICTURES else 0,
         augment=Augmentation(rescale=0.15, fruit_px=origin.fruit_px, harsh=0.15, rendered=0),
         checks=1,
     )
@@ -65,8 +67,8 @@ def adapt(
 
     # The old model may know nothing of the data's classes, so both are asked only to find the fruit.
     held_out, adapted = _as_one_class(data.val), stage_file(folder, NAME, ".onnx")
-    old = Path(start) if start in shipped_models() else folder / "before.onnx"
-    if start not in shipped_models():
+    old = Path(start) if is_shipped(start) else folder / "before.onnx"
+    if not is_shipped(start):
         export(model, replace(data, val=held_out), old)
     first, second = Detector(str(old)), Detector(adapted)
     before, after = (evaluate(each, held_out).accuracy(each.info.threshold) for each in (first, second))
@@ -82,7 +84,7 @@ def comparison(outcome: Outcome) -> str:
         rows.append((name, f"{threshold:g}", *(f"{figure:.1f}" for figure in figures)))
     return (
         f"On the {outcome.after.images} held-out pictures of {outcome.after.data}, "
-        f"on which the new threshold was also chosen:\n{table(rows)}"
+        f"which also helped to choose the new model and its threshold:\n{table(rows)}"
     )
 
 

@@ -160,6 +160,15 @@ def settle_norms(network: Network, stage: Stage, pool: Pool) -> None:
     network.eval()
 
 
+@torch.no_grad()
+def blended(tuned: Network, start: Network, share: float) -> Network:
+    """A copy moved part of the way back, which undoes some of what was learnt by heart from few pictures."""
+    twin = copy.deepcopy(tuned)
+    for own, earlier in zip(_floats(twin), _floats(start), strict=True):
+        own.lerp_(earlier.to(own), share)
+    return twin
+
+
 def _under(part: str, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
     return {name.removeprefix(f"{part}/"): t for name, t in tensors.items() if name.startswith(f"{part}/")}
 

@@ -74,6 +74,7 @@ class Stage(Table):
     weight_decay: float = Field(default=0.05, ge=0)
     iou_alpha: float = Field(default=2.0, ge=1)  # 1 is plain CIoU
     assignment: Literal["soft", "sharp"] = "soft"
+    blend_back: Share = 0  # of the starting weights, blended in at the end if that scores better
     augment: Augmentation = Augmentation()
     seed: int = Field(default=0, ge=0, lt=2**31)
     checks: PositiveInt = 4  # how many times the stage is exported and scored, the last at its end
@@ -84,6 +85,8 @@ class Stage(Table):
             raise ValueError(f"stage {self.name} needs either `network` or `start`")
         if self.prune_to_gflops and self.prune_to_ms:
             raise ValueError(f"stage {self.name} has two budgets to prune to")
+        if self.blend_back and (self.network or self.prune_to_gflops or self.prune_to_ms):
+            raise ValueError(f"stage {self.name} can blend back only to a `start` that it does not prune")
         if self.network:
             try:
                 design(self.network, self.variant)

@@ -18,7 +18,7 @@ from walnut_training.data.holdout import warn_of_leaks
 from walnut_training.data.labels.folder import RUN_LOCK
 from walnut_training.data.supply import Supply
 from walnut_training.export import export
-from walnut_training.fit import Fit, accumulate_gradients
+from walnut_training.fit import Fit, accumulate_gradients, blended
 from walnut_training.history import History
 from walnut_training.model import Model, Origin, find_weights, fresh, load_weights, save_weights
 from walnut_training.nets.network import Network
@@ -70,7 +70,7 @@ class Run:
         shared = self._recipe.model_dump(include={"input_px", "scenes"}) | {
             "data": fingerprint(self._data.train)
         }
-        settings = stage.model_dump(mode="json", exclude={"checks", "precision"}) | shared
+        settings = stage.model_dump(mode="json", exclude={"checks", "precision", "blend_back"}) | shared
         if not self._started(stage):
             path.parent.mkdir(exist_ok=True)
             write_whole(path, json.dumps(settings, indent=2).encode())
@@ -123,14 +123,17 @@ class Run:
         millions, gflops = fit.average.parameter_count() / 1e6, fit.average.gflops(self._recipe.input_px)
         print(f"{stage.name}: {millions:.2f} M parameters, {gflops:.2f} GFLOPs, {pool.device}", flush=True)
 
-        def score(so_far: Network) -> Accuracy | None:
+        def score(so_far: Network) -> Accuracy:
             self._report(stage, fit.history)
-            return export(replace(model, network=so_far), self._data, folder / "unfinished.onnx").accuracy
+            info = export(replace(model, network=so_far), self._data, folder / "unfinished.onnx")
+            assert info.accuracy
+            return info.accuracy
 
         fit.run(score)
-        save_weights(
-            replace(model, network=fit.average), stage_file(self._folder, stage.name, ".safetensors")
-        )
+        best = fit.average
+        if stage.blend_back:
+            best = max(best, blended(best, network, stage.blend_back), key=lambda each: score(each).map50)
+        save_weights(replace(model, network=best), stage_file(self._folder, stage.name, ".safetensors"))
         return fit.history
 
     def _start(self, stage: Stage) -> Model:
