@@ -6,7 +6,7 @@ The new model is quantised and has its own threshold. Run the command again to r
 import argparse
 from pathlib import Path
 
-from walnut_edge.cli import complain
+from walnut_edge.errors import complain
 from walnut_training.commands import options
 
 

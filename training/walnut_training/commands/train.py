@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from walnut_edge.cli import complain
+from walnut_edge.errors import complain
 from walnut_training.commands import options
 
 
