@@ -67,12 +67,18 @@ def toy_model(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def squares():
-    """`squares(width, height, boxes)` paints red boxes on black, for `toy_model` to find."""
+    """`squares(width, height, boxes)` paints red boxes on black, for `toy_model` to find.
 
-    def paint(width, height, boxes=(), bgr=(0, 0, 255)):
+    `lit` adds a green texture, which the model ignores, so that the picture is not blind.
+    """
+
+    def paint(width, height, boxes=(), bgr=(0, 0, 255), lit=False):
         image = np.zeros((height, width, 3), np.uint8)
         for x1, y1, x2, y2 in boxes:
             image[y1:y2, x1:x2] = bgr
+        if lit:
+            cells = np.random.default_rng(0).integers(60, 200, (height // 10 + 1, width // 10 + 1))
+            image[..., 1] = cells.repeat(10, 0).repeat(10, 1)[:height, :width]
         return image
 
     return paint

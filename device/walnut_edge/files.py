@@ -1,5 +1,6 @@
-"""Writing files that a kill, a power cut or a full disk cannot leave half written."""
+"""Whole files: written so that a kill, a power cut or a full disk cannot leave half of one, and hashed."""
 
+import hashlib
 import os
 import stat
 from pathlib import Path
@@ -33,3 +34,8 @@ def write_whole(path: Path, data: bytes, service_mode: int | None = None) -> Non
         os.fsync(folder)  # The rename is in the folder's data.
     finally:
         os.close(folder)
+
+
+def sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

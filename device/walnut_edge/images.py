@@ -17,7 +17,7 @@ from walnut_edge.errors import WalnutError
 MAX_PIXELS: Final = 80_000_000
 MAX_FILE_BYTES: Final = 512 * 2**20
 SUFFIXES: Final = frozenset(
-    {".bmp", ".jfif", ".jif", ".jpe", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"}
+    {".bmp", ".jfif", ".jif", ".jpe", ".jpeg", ".jpg", ".mpo", ".png", ".tif", ".tiff", ".webp"}
 )
 _RAW_SUFFIXES: Final = frozenset(
     {".arw", ".cr2", ".cr3", ".dng", ".nef", ".nrw", ".orf", ".pef", ".raf", ".rw2", ".srw"}
@@ -25,6 +25,8 @@ _RAW_SUFFIXES: Final = frozenset(
 # These cannot be read, and cameras often save a JPEG of the same shot beside them.
 ORIGINAL_SUFFIXES: Final = _RAW_SUFFIXES | {".heic", ".heif", ".hif"}
 _PICTURE_SUFFIXES: Final = SUFFIXES | ORIGINAL_SUFFIXES | {".avif", ".gif", ".jxl"}
+# Folders of thumbnails and trash: hidden ones, macOS's in a zip file, and a Synology's.
+HIDDEN_PREFIXES: Final = (".", "__MACOSX", "@eaDir")
 MARKED_SUFFIX: Final = ".marked.jpg"
 _FORMATS: Final = ("JPEG", "PNG", "BMP", "WEBP", "TIFF")
 _JPEG_END: Final = b"\xff\xd9"
@@ -170,9 +172,9 @@ def _images_under(folder: Path) -> Iterable[Path]:
     def refuse(error: OSError) -> NoReturn:
         raise ImageError(f"{error.filename}: {error.strerror}") from error
 
-    # Hidden names are thumbnails, trash and macOS's "._" companions.
+    # Hidden files are macOS's "._" companions.
     for parent, folders, names in os.walk(folder, onerror=refuse):
-        folders[:] = [name for name in folders if not name.startswith(".")]
+        folders[:] = [name for name in folders if not name.startswith(HIDDEN_PREFIXES)]
         files = [Path(parent, name) for name in names if name[0] != "." and not name.endswith(MARKED_SUFFIX)]
         readable = {file.stem for file in files if file.suffix.lower() in SUFFIXES}
         for file in files:

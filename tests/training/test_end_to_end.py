@@ -99,6 +99,13 @@ def test_a_run_is_not_continued_with_other_settings_or_data(run, discs, tmp_path
     assert "other data" in capsys.readouterr().err
 
 
+def test_a_stage_is_not_kept_once_its_start_has_changed(run, discs, tmp_path, capsys):
+    copy = shutil.copytree(run, tmp_path / "run")
+    shutil.copy(copy / "student/student.safetensors", copy / "teacher/teacher.safetensors")
+    assert walnut("train", run / "tiny.toml", "--data", discs, "--out", copy) == 1
+    assert "student was trained with other weights" in capsys.readouterr().err
+
+
 def test_export_gives_the_same_model_and_replaces_none_unasked(run, export_student, tmp_path):
     assert export_student("--int8") == 0
     assert Detector(tmp_path / "m.onnx").info.accuracy == Detector(run / "student/student.onnx").info.accuracy
@@ -176,6 +183,7 @@ def test_a_run_from_before_a_setting_existed_is_continued(run, discs, tmp_path):
     copy = shutil.copytree(run, tmp_path / "run")
     settings = json.loads((copy / "student/settings.json").read_text())
     del settings["variant"], settings["assignment"], settings["augment"]["zoom"], settings["distil"]["kind"]
+    del settings["blend_back"], settings["weights"]
     (copy / "student/settings.json").write_text(json.dumps(settings | {"precision": "int8"}))
     assert walnut("train", run / "tiny.toml", "--data", discs, "--out", copy) == 0
 

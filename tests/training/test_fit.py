@@ -50,3 +50,14 @@ def test_blending_moves_a_copy_back_by_its_share(untrained):
         next(tuned.parameters()).fill_(5)
     assert (next(fit.blended(tuned, start, 0.25).parameters()) == 4).all()
     assert (next(tuned.parameters()) == 5).all()
+
+
+@pytest.mark.parametrize("name", ["plain", "gda", "w-yolo"])
+def test_a_step_in_bfloat16_is_close_to_one_in_float32(untrained, pool, tmp_path, monkeypatch, name):
+    network, losses = untrained(name).network, []
+    for bfloat16 in (False, True):
+        monkeypatch.setattr(fit, "_has_bfloat16", lambda _, answer=bfloat16: answer)
+        fitting = fit.Fit(network, None, stage(batch=2), pool, tmp_path / "none")
+        losses.append(float(sum(fitting._step(0).values())))
+        assert all(p.isfinite().all() for p in fitting.average.parameters())
+    assert losses[1] != losses[0] and losses[1] == pytest.approx(losses[0], rel=0.2)

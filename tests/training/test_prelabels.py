@@ -16,9 +16,7 @@ A = (100, 100, 132, 132)
 def detect(tmp_path, squares, toy_model):
     for name, painted in {"row 1/a&b.png": [A], "row 2/a&b.png": []}.items():
         (tmp_path / name).parent.mkdir()
-        image = squares(640, 480, painted)
-        image[..., 1] = np.random.default_rng(0).integers(60, 200, (48, 64)).repeat(10, 0).repeat(10, 1)
-        cv2.imwrite(str(tmp_path / name), image)
+        cv2.imwrite(str(tmp_path / name), squares(640, 480, painted, lit=True))
     return lambda kind: main(
         ["detect", str(tmp_path), "--model", str(toy_model), "--labels", str(tmp_path), "--format", kind]
     )

@@ -4,11 +4,11 @@ import torch
 from walnut_edge.errors import WalnutError
 from walnut_training.budget import Budget, budget_of
 from walnut_training.export import export
-from walnut_training.fit import accumulate_gradients
 from walnut_training.model import Model, load_weights, save_weights
 from walnut_training.nets.attention import ECA
 from walnut_training.nets.blocks import Conv
 from walnut_training.prune import prune
+from walnut_training.prune_stage import accumulate_gradients
 from walnut_training.recipe import Stage
 
 

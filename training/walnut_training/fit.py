@@ -29,7 +29,6 @@ from walnut_training.recipe import Stage
 SAVE_EVERY_S = 30
 PRINT_EVERY_S = 2
 AVERAGE_SHARE = 0.03  # The weights kept are a moving average over about this share of the steps so far.
-GRADIENT_BATCHES = 8
 
 
 class _Seen(nn.Module):
@@ -142,22 +141,6 @@ class Fit:
         write_whole(
             self._checkpoint, safetensors.torch.save(tensors, {METADATA_KEY: self.history.model_dump_json()})
         )
-
-
-def accumulate_gradients(network: Network, stage: Stage, pool: Pool) -> None:
-    """Of the detection loss over a few batches, for a network on the CPU."""
-    loss = DetectionLoss(network.levels, stage, torch.device("cpu"))
-    for step in range(GRADIENT_BATCHES):
-        images, targets = make_batch(pool, stage, step)
-        logits, offsets = network(images.cpu())
-        torch.autograd.backward(list(loss(logits, offsets, targets.cpu()).values()))
-
-
-@torch.no_grad()
-def settle_norms(network: Network, stage: Stage, pool: Pool) -> None:
-    """Fit the batch norms to one batch. Random activations would fade to denormal numbers, which are slow."""
-    torch.optim.swa_utils.update_bn([make_batch(pool, stage, 0)[0]], network)
-    network.eval()
 
 
 @torch.no_grad()

@@ -115,6 +115,11 @@ def load_weights(path: Path) -> Model:
     return model
 
 
+def load_for(name_or_path: str, classes: tuple[str, ...]) -> Model:
+    """Shipped weights or a file, ready to fine-tune on these classes."""
+    return load_weights(find_weights(name_or_path)).finding(classes)
+
+
 def adopt(network: Network, tensors: dict[str, Tensor]) -> None:
     """Load tensors, resizing each layer to fit them."""
     for name, own in network.state_dict(keep_vars=True).items():

@@ -6,7 +6,7 @@ from walnut_edge.errors import WalnutError
 from walnut_training import team
 from walnut_training.budget import budget_of
 from walnut_training.distill import can_teach
-from walnut_training.model import Model, Origin, find_weights, fresh, load_weights
+from walnut_training.model import Model, Origin, fresh, load_for
 from walnut_training.prune import check_reach
 from walnut_training.recipe import Recipe
 
@@ -17,7 +17,7 @@ def check_recipe(recipe: Recipe, classes: tuple[str, ...], started: Collection[s
     ceilings: dict[str, dict[str, float]] = {}  # what earlier pruning brings each stage under, by unit
 
     def known(name: str) -> Model:
-        return models.get(name) or load_weights(find_weights(name)).finding(classes)
+        return models.get(name) or load_for(name, classes)
 
     for stage in recipe.stages:
         model = known(stage.start) if stage.start else fresh(Origin.of(stage, classes, recipe.input_px))

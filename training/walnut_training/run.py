@@ -9,21 +9,21 @@ from pathlib import Path
 import torch
 
 from walnut_edge.detect.contract import Accuracy
+from walnut_edge.detect.shipped import MODELS_DIR
 from walnut_edge.errors import WalnutError
-from walnut_edge.files import write_whole
+from walnut_edge.files import sha256, write_whole
 from walnut_training import team
-from walnut_training.budget import budget_of
 from walnut_training.data.dataset import fingerprint
 from walnut_training.data.holdout import warn_of_leaks
 from walnut_training.data.labels.folder import RUN_LOCK
 from walnut_training.data.supply import Supply
 from walnut_training.export import export
-from walnut_training.fit import Fit, accumulate_gradients, blended
+from walnut_training.fit import Fit, blended
 from walnut_training.history import History
 from walnut_training.model import Model, Origin, find_weights, fresh, load_weights, save_weights
 from walnut_training.nets.network import Network
 from walnut_training.preflight import check_recipe
-from walnut_training.prune import prune
+from walnut_training.prune_stage import pruned_for
 from walnut_training.recipe import Recipe, Stage
 from walnut_training.report import plot_curves, stage_table
 
@@ -70,15 +70,18 @@ class Run:
         shared = self._recipe.model_dump(include={"input_px", "scenes"}) | {
             "data": fingerprint(self._data.train)
         }
-        settings = stage.model_dump(mode="json", exclude={"checks", "precision", "blend_back"}) | shared
+        settings = stage.model_dump(mode="json", exclude={"checks", "precision"}) | shared
+        # Shipped weights change with a release, which must not strand a run.
+        names = (stage.start, stage.distil.teacher if stage.distil else None)
+        files = [self._weights(name) for name in names if name]
+        settings["weights"] = [sha256(file) for file in files if file.parent != MODELS_DIR]
         if not self._started(stage):
             path.parent.mkdir(exist_ok=True)
             write_whole(path, json.dumps(settings, indent=2).encode())
-        saved = json.loads(path.read_bytes())
-        # Settings that are newer than the file had their defaults.
-        saved |= Stage.model_validate({k: v for k, v in saved.items() if k not in shared}).model_dump(
-            mode="json"
-        )
+        # Earlier releases did not record these two. Other settings that a file lacks had their defaults.
+        saved = {key: settings[key] for key in ("blend_back", "weights")} | json.loads(path.read_bytes())
+        own = {key: value for key, value in saved.items() if key in Stage.model_fields}
+        saved |= Stage.model_validate(own).model_dump(mode="json")
         if changed := [key for key, value in settings.items() if saved[key] != value]:
             raise WalnutError(
                 f"{path.parent} was trained with other {', '.join(changed)}: choose another --out"
@@ -111,10 +114,8 @@ class Run:
         torch.manual_seed(stage.seed)
         model = self._start(stage)
         network, checkpoint = model.network, folder / CHECKPOINT
-        if (budget := budget_of(stage, self._recipe.input_px)) and not checkpoint.exists():
-            network = prune(
-                network, budget, stage.prune_by, lambda twin: accumulate_gradients(twin, stage, pool)
-            )
+        if not checkpoint.exists():
+            network = pruned_for(stage, network, pool, self._recipe.input_px)
         teacher = self._model(stage.distil.teacher).network if stage.distil else None
         if team.size() > 1:
             saved = checkpoint.read_bytes() if checkpoint.exists() else None
@@ -147,12 +148,14 @@ class Run:
         )
         return Model(start.network, origin) if start else fresh(origin)
 
-    def _model(self, name: str) -> Model:
+    def _weights(self, name: str) -> Path:
         """An earlier stage's, or else shipped weights or a file."""
-        path = (
-            stage_file(self._folder, name, ".safetensors") if name in self._histories else find_weights(name)
-        )
-        return load_weights(path).finding(self._data.classes)
+        if name in self._histories:
+            return stage_file(self._folder, name, ".safetensors")
+        return find_weights(name)
+
+    def _model(self, name: str) -> Model:
+        return load_weights(self._weights(name)).finding(self._data.classes)
 
     def _report(self, stage: Stage, history: History) -> None:
         self._histories[stage.name] = history

@@ -2,26 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from statistics import mean, median
 
-import torch
 from matplotlib.figure import Figure
 
 from walnut_edge import Detector
 from walnut_edge.bench.timing import Subject, interleave
 from walnut_edge.detect.contract import ModelInfo
 from walnut_edge.images import read_image
-from walnut_training.budget import budget_of
 from walnut_training.data.dataset import Dataset
-from walnut_training.data.pool import Pool
-from walnut_training.export import export_unscored
-from walnut_training.fit import accumulate_gradients, settle_norms
 from walnut_training.markdown import table
-from walnut_training.model import Model, Origin, find_weights, fresh, load_weights
-from walnut_training.prune import prune
-from walnut_training.recipe import Recipe
 from walnut_training.study import Row
 
 TIMED_FRAMES = 10
@@ -34,37 +25,6 @@ class Measured:
     info: ModelInfo
     network_ms: float
     map50s: list[float]  # one for each seed; none if it is untrained
-
-
-def untrained_files(recipe: Recipe, data: Dataset, folder: Path) -> dict[str, Path]:
-    """Each stage's model with random weights, to size and time. Stages with the same network share a file."""
-    pool = Pool(data.train[:: max(len(data.train) // 16, 1)], [], recipe.input_px, torch.device("cpu"))
-    models: dict[str, Model] = {}
-    files: dict[str, Path] = {}
-    made: dict[str, str] = {}
-    for stage in recipe.stages:
-        small = stage.model_copy(update={"crop_px": 64, "batch": 8})
-        shape = stage.model_dump_json(
-            include={"network", "variant", "start", "prune_to_gflops", "prune_to_ms", "prune_by", "precision"}
-        )
-        if (twin := made.setdefault(shape, stage.name)) != stage.name:
-            models[stage.name], files[stage.name] = models[twin], files[twin]
-            continue
-        torch.manual_seed(stage.seed)
-        if stage.start:
-            model = models.get(stage.start) or load_weights(find_weights(stage.start))
-        else:
-            model = fresh(Origin.of(stage, data.classes, recipe.input_px))
-            settle_norms(model.network, small, pool)
-        if budget := budget_of(stage, recipe.input_px):
-            network = prune(
-                model.network, budget, stage.prune_by, partial(accumulate_gradients, stage=small, pool=pool)
-            )
-            settle_norms(network, small, pool)
-            model = Model(network, model.origin)
-        models[stage.name], files[stage.name] = model, folder / f"{stage.name}.onnx"
-        export_unscored(model, data, files[stage.name], stage.precision)
-    return files
 
 
 def measure(rows: dict[str, Row], seeds: Sequence[dict[str, Path]], data: Dataset) -> list[Measured]:

@@ -36,6 +36,18 @@ def test_a_photographs_tiles_stay_together(tmp_path, pattern):
     assert not {photographs[e.path] for e in train} & {photographs[e.path] for e in val}
 
 
+@pytest.mark.parametrize("series", [["DJI"], ["DJI", "IMG"]])
+def test_a_few_odd_names_do_not_turn_a_series_into_one_photograph(tmp_path, series):
+    names = [f"{series[n % len(series)]}_{n:04}" for n in range(36)] + [
+        "gate",
+        "row a",
+        "row b",
+        "DJI_0003 (1)",
+    ]
+    _, val = hold_out([example(tmp_path / f"{name}.png", texture(n)) for n, name in enumerate(names)])
+    assert len(val) == 8
+
+
 def test_copies_under_other_names_stay_together(tmp_path):
     examples = [example(tmp_path / f"{name}.jpg", texture(n % 5)) for n, name in enumerate("abcdefghijklmno")]
     _, val = hold_out(examples)

@@ -8,7 +8,7 @@ from PIL import Image
 
 from walnut_edge.errors import WalnutError
 from walnut_edge.images import read_image
-from walnut_training.data.dataset import Source, read_dataset, read_split
+from walnut_training.data.dataset import Source, fingerprint, read_dataset, read_split
 
 BOX = [[0.1, 0.2, 0.3, 0.6]]
 YOLO = "0 0.2 0.4 0.2 0.4\n"
@@ -108,6 +108,13 @@ UNSPLIT = {
     | {"classes.txt": "nut\n", "notes.json": '{"categories": []}'},
     "Label Studio COCO": pictures("images/a.jpg", "images/b c.jpg")
     | {"result.json": coco("images\\a.jpg", "/data/upload/1/b%20c.jpg")},
+    "Label Studio YOLO, with the original pictures": pictures("a.jpg", "b.jpg")
+    | dict.fromkeys(("labels/0f19aa2a-a.txt", "labels/77c1e0d3-b.txt"), YOLO),
+    "COCO, with pictures from macOS": pictures("a.jpg", "bu\u0308.jpg")
+    | {"x.json": coco("a.jpg", "b\xfc.jpg")},
+    "VOC, with pictures from macOS": pictures("a.jpg", "bu\u0308.jpg") | {"a.xml": VOC, "b\xfc.xml": VOC},
+    "COCO beside another task's file": pictures("a.jpg", "b.jpg")
+    | dict.fromkeys(("instances_default.json", "captions_default.json"), coco("a.jpg", "b.jpg")),
     "CVAT COCO": pictures("images/default/a.jpg", "images/default/b.jpg")
     | {"annotations/instances_default.json": coco("a.jpg", "b.jpg")},
 }
@@ -179,6 +186,10 @@ def test_boxes_drawn_without_the_exif_rotation_are_turned_with_the_picture(tmp_p
         ({"x.json": coco("a.jpg", bbox=[0.1, 0.2, 0.3, 0.4])}, "annotations.0: .*must be pixels"),
         ({"x.json": coco("a.jpg", category_id=7)}, "annotations.0: no category"),
         ({"x.json": coco("a.jpg"), "y.json": coco("a.jpg")}, "labelled twice"),
+        (
+            {"annotations/instances_default.json": coco("a.jpg"), "result.json": coco("a.jpg")},
+            "labelled twice",
+        ),
         ({"a.txt": YOLO, "train.txt": "a", "val.txt": "a"}, "listed in both"),
         ({"a.txt": YOLO, "tags.csv": "a.jpg,back"}, "tags.csv:1: the first row"),
         ({"a.txt": YOLO, "obj_train_data/a.txt": YOLO}, "labelled twice"),
@@ -220,3 +231,13 @@ def test_label_studio_gives_the_stored_size_with_upright_boxes(tmp_path):
     file = json.loads(coco("a.jpg", bbox=[10, 40, 20, 80])) | {"info": {"contributor": "Label Studio"}}
     (tmp_path / "result.json").write_text(json.dumps(file))
     np.testing.assert_allclose(read_split(Source(tmp_path), "all").examples[0].boxes, BOX, atol=1e-6)
+
+
+def test_names_that_are_not_utf8_can_be_recorded(folder):
+    top = "set\udcba"
+    files = pictures(f"{top}/a\udcba.jpg", f"{top}/b.jpg") | dict.fromkeys(
+        (f"{top}/a\udcba.txt", f"{top}/b.txt"), YOLO
+    )
+    data = read_dataset(Source(folder(files).root / top))
+    assert data.name == r"set\xba"
+    assert fingerprint(data.train) != fingerprint(data.val.examples)

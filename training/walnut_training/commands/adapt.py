@@ -1,6 +1,6 @@
 """Fine-tune a model on your own labelled photographs, and score it before and after on held-out ones.
 
-The new model is quantised and has its own threshold. Run the command again to resume.
+The new model has its own threshold. Run the command again to resume.
 """
 
 import argparse

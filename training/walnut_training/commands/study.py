@@ -32,7 +32,8 @@ def run(args: argparse.Namespace) -> int:
     from walnut_training.data.supply import Supply
     from walnut_training.run import Run, stage_file
     from walnut_training.study import read_study
-    from walnut_training.study_results import measure, plot_results, results_table, untrained_files
+    from walnut_training.study_results import measure, plot_results, results_table
+    from walnut_training.untrained import untrained_files
 
     if args.crop_px and (args.crop_px < 64 or args.crop_px % 32):
         raise WalnutError(f"--crop-px must be a multiple of 32 from 64, not {args.crop_px}")

@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import os
 from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from walnut_edge.errors import WalnutError
+from walnut_edge.results import printable
 from walnut_training.data.example import Example
 from walnut_training.data.holdout import hold_out
 from walnut_training.data.labels import coco, voc, yolo
@@ -29,6 +31,10 @@ class Source:
     format: str | None = None  # The default is whichever is there.
     merge_classes: bool = False
 
+    @property
+    def name(self) -> str:
+        return printable(self.root.resolve().name)
+
 
 @dataclass(frozen=True)
 class Split:
@@ -48,7 +54,7 @@ class Dataset:
 
 def read_dataset(source: Source) -> Dataset:
     classes, splits = _read(source, "val")
-    name, held_out = source.root.resolve().name, _supply_val(source, splits)
+    name, held_out = source.name, _supply_val(source, splits)
     train, val = (_with_boxes(source, splits, split) for split in ("train", "val"))
     if len(classes) > 1:
         counts = np.bincount(np.concatenate([example.class_ids for example in train]), minlength=len(classes))
@@ -63,14 +69,14 @@ def read_split(source: Source, split: str) -> Split:
     classes, splits = _read(source, split)
     if split in ("train", "val"):
         _supply_val(source, splits)
-    return Split(f"{source.root.resolve().name}/{split}", classes, _with_boxes(source, splits, split))
+    return Split(f"{source.name}/{split}", classes, _with_boxes(source, splits, split))
 
 
 def fingerprint(examples: list[Example]) -> str:
     """Changes with the images' names or labels, but not with where the folder is."""
     digest = hashlib.sha256()
     for example in examples:
-        digest.update(example.path.stem.encode() + example.boxes.tobytes() + example.class_ids.tobytes())
+        digest.update(os.fsencode(example.path.stem) + example.boxes.tobytes() + example.class_ids.tobytes())
     return digest.hexdigest()[:16]
 
 
@@ -112,7 +118,7 @@ def _format(folder: Folder) -> str:
     found = [
         name
         for name, suffix in (("yolo", ".txt"), ("voc", ".xml"))
-        if any(path.stem in folder.by_stem for path in folder.files(suffix))
+        if any(folder.named(path.stem) for path in folder.files(suffix))
     ]
     found += ["coco"] if coco.label_files(folder) else []
     if folder.standard and (not found or "yolo" in found):

@@ -3,18 +3,19 @@
 import hashlib
 import logging
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 from walnut_edge.errors import WalnutError
 from walnut_training.data.example import Example
+from walnut_training.data.labels.names import UPLOAD_PREFIX
 from walnut_training.data.lookalikes import lookalikes
 
 log = logging.getLogger(__name__)
 
 HELD_OUT = 0.2
 ENOUGH_PHOTOGRAPHS = 5
-# What Label Studio puts before a name, and Roboflow after it.
-_TOOL_MARKS = re.compile(r"^([0-9a-f]{8}(-|__))+|(_(jpe?g|png|webp|tiff?|bmp))?\.rf\..*", re.IGNORECASE)
+SERIES_SHARE = 1 / 3  # A name that more of the pictures share is a series, such as DJI, and not a photograph.
+_ROBOFLOW_SUFFIX = re.compile(r"(_(jpe?g|png|webp|tiff?|bmp))?\.rf\..*", re.IGNORECASE)
 
 
 def hold_out(examples: list[Example]) -> tuple[list[Example], list[Example]]:
@@ -67,9 +68,14 @@ def warn_of_leaks(train: list[Example], val: list[Example]) -> None:
 
 def _photographs(stems: list[str]) -> list[str]:
     """What each picture was cut from, by its name. Grouping too much is safe, as long as groups are left."""
-    stems = [_TOOL_MARKS.sub("", stem) for stem in stems]
-    for fields in (4, 2, 1):
-        names = [re.sub(rf"([-_](tile|[xyrc])?\d+){{1,{fields}}}$", "", stem) for stem in stems]
-        if len(set(names)) >= ENOUGH_PHOTOGRAPHS:
-            return names
-    return stems
+    stems = [_ROBOFLOW_SUFFIX.sub("", UPLOAD_PREFIX.sub("", stem)) for stem in stems]
+    names = [""] * len(stems)
+    for fields in (4, 2, 1, 0):
+        sizes = Counter(names)
+        most = SERIES_SHARE * len(stems) if len(sizes) >= ENOUGH_PHOTOGRAPHS else 0
+        numbers = re.compile(rf"([-_](tile|[xyrc])?\d+){{0,{fields}}}$")
+        names = [
+            numbers.sub("", stem) if sizes[name] > most else name
+            for name, stem in zip(names, stems, strict=True)
+        ]
+    return names

@@ -101,5 +101,5 @@ def paint_tiles(pool: Pool, tiles: Tiles, batch: int, crop_px: int) -> Tensor:
             window, (height, width), mode="bicubic" if sharp else "bilinear", antialias=True
         )
         tile = tile.flip([axis for axis, flipped in zip((3, 2), flip, strict=True) if flipped])
-        crops[crop, :, top : top + height, left : left + width] = tile[0].clamp_(0, 255)
+        crops[crop, :, top : top + height, left : left + width] = tile[0].clamp_(0, 255).round_()
     return crops

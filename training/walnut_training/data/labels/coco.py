@@ -11,6 +11,9 @@ from walnut_edge.validation import first_fault
 from walnut_training.data.labels.boxes import Box, Labels, PixelFrame, read_lines, tag
 from walnut_training.data.labels.folder import Folder
 
+# Beside `instances_*`, files with these names describe the same pictures for other tasks.
+_OTHER_TASKS = ("captions_", "image_info_", "labels_", "panoptic_", "person_keypoints_", "stuff_")
+
 
 class _Image(BaseModel):
     id: int | str
@@ -40,10 +43,9 @@ class _File(BaseModel):
 
 
 def label_files(folder: Folder) -> list[Path]:
-    # Beside `instances_*`, other files describe the same pictures for other tasks.
-    files = [path for path in folder.files(".json") if path.name.startswith("instances_")] or folder.files(
-        ".json"
-    )
+    files = folder.files(".json")
+    if any(path.name.startswith("instances_") for path in files):
+        files = [path for path in files if not path.name.startswith(_OTHER_TASKS)]
     # Zeros are dropped so that a UTF-16 file is found, and refused as what it is.
     return [path for path in files if b'"file_name"' in path.read_bytes().replace(b"\0", b"")]
 
@@ -97,7 +99,7 @@ def _pictures(folder: Folder, source: Path, file_name: str) -> list[Path]:
     """Tools write a bare name, a path on their own machine, or a URL."""
     for text in (file_name, unquote(file_name)):
         name = PurePath(text.replace("\\", "/"))
-        if same := [path for path in folder.by_stem.get(name.stem, ()) if path.name == name.name]:
+        if same := [path for path in folder.named(name.stem) if path.suffix == name.suffix]:
             return (
                 [source.parent / name] if source.parent / name in same else folder.nearest(same, source, name)
             )

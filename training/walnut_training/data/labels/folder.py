@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from pathlib import Path, PurePath
 
 from walnut_edge.errors import WalnutError
-from walnut_edge.images import MARKED_SUFFIX, SUFFIXES
+from walnut_edge.images import HIDDEN_PREFIXES, MARKED_SUFFIX, SUFFIXES
 from walnut_training.data.labels.boxes import Labels
 from walnut_training.data.labels.description import read_description
+from walnut_training.data.labels.names import UPLOAD_PREFIX, composed
 from walnut_training.data.labels.splits import Splits, split_named
 
 RUN_LOCK = "lock"  # Every run's folder has this file. Its pictures are not data.
@@ -34,7 +35,7 @@ class Folder:
             self._splits.read_lists(lists)
             if wanted == "all" or self._splits.lists:
                 seen |= labelled
-            self.unseen = {file.stem for top in tops.keys() - seen for file in _walk(top)}
+            self.unseen = {composed(file.stem) for top in tops.keys() - seen for file in _walk(top)}
             folders = [*seen, *(root / "labels" / top.name for top in seen & labelled)]
             self._files = sorted(file for top in folders for file in _walk(top))
         else:
@@ -46,13 +47,18 @@ class Folder:
         ]
         if not self.pictures:
             raise WalnutError(f"{root}: no pictures here; some tools export labels without them")
-        self.by_stem: defaultdict[str, list[Path]] = defaultdict(list)
+        self._by_stem: defaultdict[str, list[Path]] = defaultdict(list)
         self._by_key: defaultdict[tuple[str, ...], list[Path]] = defaultdict(list)
         for picture in self.pictures:
-            self.by_stem[picture.stem].append(picture)
+            self._by_stem[composed(picture.stem)].append(picture)
             self._by_key[self._key(picture)].append(picture)
         if not self.standard:
-            self._splits.read_lists(path for path in self.files(".txt") if path.stem not in self.by_stem)
+            self._splits.read_lists(path for path in self.files(".txt") if not self.named(path.stem))
+
+    def named(self, stem: str) -> list[Path]:
+        """The pictures that a label means by this stem, which may have Label Studio's prefix."""
+        stem = composed(stem)
+        return self._by_stem.get(stem) or self._by_stem.get(UPLOAD_PREFIX.sub("", stem), [])
 
     def files(self, suffix: str) -> list[Path]:
         return [
@@ -66,7 +72,7 @@ class Folder:
         for source in sources:
             pictures = self._by_key.get(self._key(source), [])
             if not pictures and not self.standard:
-                namesakes = self.by_stem.get(source.stem, [])
+                namesakes = self.named(source.stem)
                 # Among pictures, it has lost its own. Elsewhere, it may be a second set of labels.
                 rivals = [] if self._key(source)[:-1] in albums else namesakes
                 pictures = self.nearest([p for p in namesakes if p not in placed] or rivals, source)
@@ -105,7 +111,7 @@ class Folder:
 
     def _key(self, path: Path) -> tuple[str, ...]:
         """The same for `images/a/x.jpg`, `labels/a/x.txt` and `a/x.txt`."""
-        *folders, stem = self._parts(path)
+        *folders, stem = map(composed, self._parts(path))
         return (*(folder for folder in folders if folder.lower() not in _CONTAINERS), stem)
 
 
@@ -120,5 +126,5 @@ def _walk(top: Path) -> Iterator[Path]:
             folders.clear()
             continue
         seen.add(real)
-        folders[:] = sorted(name for name in folders if not name.startswith((".", "__MACOSX")))
+        folders[:] = sorted(name for name in folders if not name.startswith(HIDDEN_PREFIXES))
         yield from (Path(parent, name) for name in names if name[0] != ".")

@@ -9,6 +9,7 @@ from pathlib import Path, PurePath
 from walnut_edge.errors import WalnutError
 from walnut_edge.images import SUFFIXES
 from walnut_training.data.labels.boxes import read_lines
+from walnut_training.data.labels.names import composed
 
 _SPLIT = re.compile(
     r"(?:obj_|instances_)?(train|val|test)(?:ing|id|idation)?(?:\d{4}|[-_]?(?:data|set|images|labels))?",
@@ -46,7 +47,7 @@ class Splits:
                 for line in filter(None, map(str.strip, read_lines(path))):
                     name = PurePath(line.replace("\\", "/"))
                     stem = name.stem if name.suffix.lower() in SUFFIXES else name.name
-                    self._listed[stem].append((name.parts[:-1], split))
+                    self._listed[composed(stem)].append((name.parts[:-1], split))
 
     def listed(self, picture: Path) -> set[str]:
         """The splits whose entries end most like the picture's path."""
@@ -55,7 +56,7 @@ class Splits:
             pairs = zip(reversed(folders), reversed(picture.parts[:-1]), strict=False)
             return len(list(takewhile(lambda pair: pair[0] == pair[1], pairs)))
 
-        entries = self._listed.get(picture.stem, [])
+        entries = self._listed.get(composed(picture.stem), [])
         most = max((shared(folders) for folders, _ in entries), default=0)
         return {split for folders, split in entries if shared(folders) == most}
 

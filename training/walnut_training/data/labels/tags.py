@@ -7,6 +7,7 @@ from pathlib import Path, PurePath
 from walnut_edge.errors import WalnutError
 from walnut_training.data.labels.boxes import Labels, read_lines, tag
 from walnut_training.data.labels.folder import Folder
+from walnut_training.data.labels.names import composed
 
 
 def read_tags(folder: Folder, labels: Labels) -> dict[Path, tuple[str, ...]]:
@@ -20,7 +21,7 @@ def read_tags(folder: Folder, labels: Labels) -> dict[Path, tuple[str, ...]]:
     by_name = defaultdict(list)
     for picture in labels.boxes:
         for name in {picture.name, picture.stem}:
-            by_name[name].append(picture)
+            by_name[composed(name)].append(picture)
     number, header = rows[0]
     while not header[-1]:
         header.pop()
@@ -32,6 +33,7 @@ def read_tags(folder: Folder, labels: Labels) -> dict[Path, tuple[str, ...]]:
         if any(cells[len(header) - 1 :]):
             raise WalnutError(f"{path}:{number}: more cells than the first row has columns")
         *folders, name = PurePath(name.replace("\\", "/")).parts or ("",)
+        name = composed(name)
         found = [p for p in by_name.get(name, ()) if list(p.parts[-1 - len(folders) : -1]) == folders]
         if len(found) > 1:
             raise WalnutError(f"{path}:{number}: {name} could be {found[0]} or {found[1]}: give its folder")

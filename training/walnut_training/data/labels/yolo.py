@@ -13,7 +13,7 @@ def label_files(folder: Folder) -> list[Path]:
     return [
         path
         for path in folder.files(".txt")
-        if path.stem in folder.by_stem
+        if folder.named(path.stem)
         or not (path.name in _NAME_LISTS or path.name.upper().startswith(("README", "LICEN")))
     ]
 

@@ -1,0 +1,11 @@
+"""The ways in which one picture's name differs between a disk and a labelling tool."""
+
+import re
+import unicodedata
+
+UPLOAD_PREFIX = re.compile(r"^([0-9a-f]{8}(-|__))+")  # Label Studio's
+
+
+def composed(name: str) -> str:
+    """macOS stores an accent apart from its letter, and most tools do not."""
+    return unicodedata.normalize("NFC", name)
