@@ -29,6 +29,7 @@ def run(args: argparse.Namespace) -> int:
     paths = images.find_images(args.paths)
     if not any(map(Path.exists, paths)):  # A mistyped folder must not empty an earlier run's report.
         raise WalnutError(f"{paths[0]}: No such file or directory")
+    tables.check_replaceable(args.out / "counts.csv")
     workers, tile_workers = batch.share_cores(len(paths))
     scanner = Scanner(Detector(args.model, threads=1), args.threshold, args.scale, tile_workers)
     counter = Counter(scanner, paths, args.out)

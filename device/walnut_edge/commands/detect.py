@@ -44,7 +44,7 @@ def run(args: argparse.Namespace) -> int:
     from walnut_edge import batch, draw, images, results
     from walnut_edge.detect.detector import Detector
     from walnut_edge.detect.scale import Scanner
-    from walnut_edge.locate.fitness import still_flaw
+    from walnut_edge.locate.stills import still_flaw
     from walnut_edge.prelabels import Prelabels
 
     if args.format and not args.labels:
@@ -67,8 +67,8 @@ def run(args: argparse.Namespace) -> int:
         found = scanner.scan(bgr).found
         if marked:
             draw.save_jpeg(marked[path], draw.mark(bgr, found))
-        name, blind = results.printable(path), still_flaw(bgr, len(found))
-        if labels and not blind:  # An empty label would say that there is no fruit.
+        name, blind = results.printable(path), still_flaw(bgr, found.boxes)
+        if labels and not blind:  # Its label would say that the fruit missed is not there.
             labels.add(path, bgr.shape, found)
         if args.json:
             fields = results.result(found, bgr.shape, detector.info.classes)

@@ -77,12 +77,6 @@ def judge(fitness: Fitness, limits: FitnessLimits, *, found_fruit: bool = False)
     return None
 
 
-def still_flaw(image: NDArray[np.uint8], boxes: int, limits: FitnessLimits | None = None) -> Flaw | None:
-    """Why finding nothing in a single picture means nothing, if that is so."""
-    blind = None if boxes else judge(measure(image), limits or FitnessLimits())
-    return blind.flaw if blind else None
-
-
 class FreezeWatch:
     """A sensor's noise changes every frame, even of a still scene. Exact repeats are a stuck stream."""
 

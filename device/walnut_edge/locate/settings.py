@@ -11,6 +11,7 @@ from pydantic import Field, ValidationInfo, field_validator, model_validator
 from walnut_edge.table import Table
 
 TRACK_EXPIRY_S = 2.0
+NEEDS_CALIBRATION = "locate.mount and locate.reach need locate.calibration"
 
 Vector = tuple[float, float, float]
 Offset = Annotated[float, Field(ge=-100, le=100)]

@@ -8,6 +8,7 @@ from walnut_edge.detect.detector import Detections, Detector
 from walnut_edge.locate.calibration import Calibration, CalibrationError
 from walnut_edge.locate.fitness import FreezeWatch, judge, measure
 from walnut_edge.locate.geometry import locate
+from walnut_edge.locate.settings import NEEDS_CALIBRATION
 from walnut_edge.locate.tracker import Tracker
 from walnut_edge.service.config import Config
 from walnut_edge.service.problems import Code, Fault
@@ -60,5 +61,5 @@ def _calibration(source: Source, config: Config) -> Calibration | None:
     if source.focal_px:
         return Calibration.pinhole(*config.capture.size_px(), source.focal_px)
     if settings.mount or settings.reach:
-        raise CalibrationError("locate.mount and locate.reach need locate.calibration")
+        raise CalibrationError(NEEDS_CALIBRATION)
     return None

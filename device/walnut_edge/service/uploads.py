@@ -12,7 +12,7 @@ from starlette.requests import ClientDisconnect
 from walnut_edge.detect.detector import Detector
 from walnut_edge.detect.scale import Scanner
 from walnut_edge.images import ImageError, ImageTooLargeError, decode_image
-from walnut_edge.locate.fitness import still_flaw
+from walnut_edge.locate.stills import still_flaw
 from walnut_edge.results import encode, result
 from walnut_edge.service.config import Config
 from walnut_edge.service.problems import Code, Fault, Problem, Quota
@@ -80,6 +80,6 @@ class Uploads:
             **result(found, image.shape, self._detector.info.classes),
             "source": "upload",
             "live": False,
-            "blind": still_flaw(image, len(found), config.fitness),
+            "blind": still_flaw(image, found.boxes, config.fitness),
         }
         return encode(reply)

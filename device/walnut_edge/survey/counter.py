@@ -1,6 +1,5 @@
 """Counts one photograph at a time into a folder, and reuses the counts that are already there."""
 
-import hashlib
 import stat
 from collections.abc import Sequence
 from contextlib import suppress
@@ -15,10 +14,10 @@ from walnut_edge import draw
 from walnut_edge.batch import marked_paths
 from walnut_edge.detect.scale import Scanner
 from walnut_edge.errors import WalnutError
-from walnut_edge.files import write_whole
+from walnut_edge.files import sha256, write_whole
 from walnut_edge.images import MARKED_SUFFIX, read_image
-from walnut_edge.locate.fitness import Flaw, judge, measure
-from walnut_edge.locate.settings import FitnessLimits
+from walnut_edge.locate.fitness import Flaw
+from walnut_edge.locate.stills import still_flaw
 from walnut_edge.results import Detection, ImageSize, printable, result
 from walnut_edge.survey.position import Position, read_position
 
@@ -75,7 +74,7 @@ class Counter:
     def __init__(self, scanner: Scanner, photographs: Sequence[Path], out: Path) -> None:
         self._scanner = scanner
         self._out = out
-        self._model_sha256 = _sha256(scanner.detector.path)
+        self._model_sha256 = sha256(scanner.detector.path)
         self._version = metadata.version("walnut-edge")
         self._previews = marked_paths(photographs, out / "previews")
         self._marked = marked_paths(photographs, out / "marked")
@@ -121,7 +120,7 @@ class Counter:
         if not stat.S_ISREG(path.stat().st_mode):
             raise WalnutError("not a regular file")
         return Origin(
-            photograph_sha256=_sha256(path),
+            photograph_sha256=sha256(path),
             model_sha256=self._model_sha256,
             threshold=self._scanner.least_score,
             pinned_scale=self._scanner.scale,
@@ -138,12 +137,10 @@ class Counter:
         ):
             boxes = scan.found.boxes * (max(picture.shape[:2]) / max(bgr.shape[:2]))
             draw.save_jpeg(target, draw.outline(picture, boxes), quality)
-        # A poor picture that still shows some fruit would pass for a poor crop.
-        blind = judge(measure(bgr), FitnessLimits(), found_fruit=len(scan.found) > 0)
         return Record(
             path=printable(path),
             **result(scan.found, bgr.shape, self._scanner.detector.info.classes),
-            blind=blind.flaw if blind else None,
+            blind=still_flaw(bgr, scan.found.boxes),
             scale=round(scan.scale, 6),
             position=read_position(path),
             origin=origin,
@@ -156,8 +153,3 @@ def _saved(path: Path, origin: Origin) -> Record | None:
         if record.origin == origin:
             return record
     return None
-
-
-def _sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

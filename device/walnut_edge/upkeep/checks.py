@@ -19,6 +19,7 @@ from walnut_edge.detect.detector import Detector
 from walnut_edge.detect.shipped import DEFAULT_MODEL, is_shipped
 from walnut_edge.errors import WalnutError
 from walnut_edge.locate.calibration import Calibration
+from walnut_edge.locate.settings import NEEDS_CALIBRATION
 from walnut_edge.service.daemon import listen
 from walnut_edge.service.problems import Code
 from walnut_edge.upkeep import installed
@@ -147,6 +148,8 @@ def camera(device: Device) -> Findings:
         yield Finding("FAULT", str(picture), f"{fix}; camera devices are held by {held}" if held else fix)
     elif problem:
         yield Finding("FAULT", problem.detail, CALIBRATE)
+    elif picture.blind:  # No fault, since a first frame can come before the exposure has settled.
+        yield Finding("warning", picture.blind.detail, FIXES[Code(picture.blind.flaw)])
     else:
         yield Finding("ok", f"{picture.source} gives {picture.size_px[0]}x{picture.size_px[1]} px")
 
@@ -155,6 +158,8 @@ def calibration(device: Device) -> Findings:
     if not (path := device.config.locate.calibration):
         if device.source == "demo":
             yield Finding("ok", "the demo has its own")
+        elif device.config.locate.mount or device.config.locate.reach:
+            yield Finding("FAULT", NEEDS_CALIBRATION, CALIBRATE)
         elif not isinstance(device.status, NoResult) and device.status.camera["calibrated"]:
             yield Finding("ok", f"the running daemon has one for {device.status.camera['name']}")
         else:

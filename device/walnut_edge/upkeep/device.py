@@ -11,10 +11,12 @@ from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
 
-from walnut_edge.capture.choose import USB_PREFIXES
+from walnut_edge.capture.choose import USB_PREFIXES, choose_source
 from walnut_edge.capture.devices import pi_camera_nodes
 from walnut_edge.capture.frame import Crop, SourceError
 from walnut_edge.client import Client, NoResult
+from walnut_edge.errors import WalnutError
+from walnut_edge.locate.fitness import Blindness, judge
 from walnut_edge.service.config import Config, load_config, url
 from walnut_edge.service.fault_log import Episode, read_episodes
 from walnut_edge.service.problems import Code, ProblemDetails
@@ -39,6 +41,7 @@ class Picture:
     source: str
     size_px: tuple[int, int]
     crop_px: Crop | None
+    blind: Blindness | None = None  # The daemon reports its own.
 
 
 @dataclass(frozen=True)
@@ -97,6 +100,10 @@ class Device:
         """From the daemon if it runs, because only one process can have a camera."""
         if isinstance(self.status, NoResult):
             return self._first_frame()
+        try:  # The config may have changed since the daemon read it.
+            choose_source(self.source, self.config.capture)
+        except WalnutError as error:
+            return SourceError(str(error))
         camera, problem = self.status.camera, self.status.problem
         if not (image := camera["image"]):
             return SourceError(problem.detail if problem else "the daemon has no frame")
@@ -113,5 +120,5 @@ class Device:
         last_line = (done.stdout or done.stderr).strip().rpartition("\n")[2]
         if done.returncode:
             return SourceError(last_line or f"opening the camera crashed, with status {done.returncode}")
-        name, width_px, height_px, crop_px = json.loads(last_line)
-        return Picture(name, (width_px, height_px), crop_px and tuple(crop_px))
+        name, size_px, crop_px, fitness = json.loads(last_line)
+        return Picture(name, tuple(size_px), crop_px and tuple(crop_px), judge(fitness, self.config.fitness))

@@ -9,6 +9,7 @@ import sys
 from walnut_edge.capture.choose import choose_source
 from walnut_edge.capture.settings import CaptureSettings
 from walnut_edge.errors import WalnutError
+from walnut_edge.locate.fitness import measure
 
 
 def main() -> int:
@@ -19,7 +20,7 @@ def main() -> int:
     except WalnutError as error:
         print(error)
         return 1
-    print(json.dumps([source.name, frame.image.shape[1], frame.image.shape[0], frame.crop_px]))
+    print(json.dumps([source.name, frame.image.shape[1::-1], frame.crop_px, measure(frame.image)]))
     return 0
 
 

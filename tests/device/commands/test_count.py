@@ -5,7 +5,6 @@ import re
 from pathlib import Path
 from urllib.parse import unquote_to_bytes
 
-import numpy as np
 import onnx
 import pytest
 from PIL import Image
@@ -36,10 +35,7 @@ def photo(tmp_path, squares):
         path.parent.mkdir(exist_ok=True)
         if gps:
             exif[IFD.GPSInfo] = gps
-        image = squares(1000, 100, [(x, 36, x + 32, 68) for x in range(4, 200 * nuts, 200)])
-        image[..., 1] = lit * np.random.default_rng(0).integers(60, 200, (10, 100)).repeat(10, 0).repeat(
-            10, 1
-        )
+        image = squares(1000, 100, [(x, 36, x + 32, 68) for x in range(4, 200 * nuts, 200)], lit=lit)
         Image.fromarray(image[..., ::-1]).save(path, exif=exif)
         return path
 
@@ -135,3 +131,19 @@ def test_a_mistyped_folder_keeps_the_earlier_results(count, photo):
     photo("flight/a.png")
     rows = count("flight")[1]
     assert count("fligth")[:2] == (1, rows)
+
+
+def test_a_table_with_other_columns_is_not_replaced(count, photo, toy_model, capsys):
+    photo("in/a.jpg")
+    count("in")
+    table = Path("out/counts.csv")
+    table.write_text(own := table.read_text().replace("blind", "blind,by hand"))
+    assert main(["count", "in", "--model", str(toy_model), "--out", "out"]) == 1
+    assert "other columns" in capsys.readouterr().err
+    assert table.read_text() == own
+
+
+def test_a_servers_thumbnails_are_not_counted(count, photo):
+    photo("in/a.jpg")
+    photo("in/@eaDir/a.jpg")
+    assert list(count("in")[1]) == ["in/a.jpg"]

@@ -20,10 +20,10 @@ def detect(toy_model, tmp_path, monkeypatch, capsys):
 
 @pytest.fixture
 def photo(tmp_path, squares):
-    def save(name, x=100):
+    def save(name, x=100, lit=True):
         path = tmp_path / name
         path.parent.mkdir(exist_ok=True)
-        path.write_bytes(cv2.imencode(".png", squares(640, 128, [(x, 60, x + 32, 92)]))[1].tobytes())
+        path.write_bytes(cv2.imencode(".png", squares(640, 128, [(x, 60, x + 32, 92)], lit=lit))[1].tobytes())
         return path
 
     return save
@@ -43,7 +43,7 @@ def test_json_lines_are_in_order_and_a_bad_file_stops_nothing(detect, photo):
 def test_the_threshold_is_used_and_checked(detect, photo):
     photo("a.png")
     assert detect("a.png") == (0, ["a.png: 1 found"], [])
-    assert detect("a.png", "--threshold", "0.999") == (0, ["a.png: 0 found (blind: too-dark)"], [])
+    assert detect("a.png", "--threshold", "0.999") == (0, ["a.png: 0 found"], [])
     assert detect("a.png", "--threshold", "25") == (
         1,
         [],
@@ -51,10 +51,16 @@ def test_the_threshold_is_used_and_checked(detect, photo):
     )
 
 
+def test_a_poor_picture_is_flagged_whether_or_not_it_shows_fruit(detect, photo):
+    photo("a.png", lit=False)
+    assert detect("a.png") == (0, ["a.png: 1 found (blind: too-dark)"], [])
+    assert detect("a.png", "--threshold", "0.999") == (0, ["a.png: 0 found (blind: too-dark)"], [])
+
+
 def test_a_large_picture_is_tiled_unless_the_scale_is_pinned(detect, squares):
-    cv2.imwrite("a.png", squares(2560, 200, [(2404, 60, 2436, 92)]))
+    cv2.imwrite("a.png", squares(2560, 200, [(2404, 60, 2436, 92)], lit=True))
     assert detect("a.png") == (0, ["a.png: 1 found"], [])
-    assert detect("a.png", "--scale", "0.25") == (0, ["a.png: 0 found (blind: too-dark)"], [])
+    assert detect("a.png", "--scale", "0.25") == (0, ["a.png: 0 found"], [])
     assert detect("a.png", "--scale", "nan") == (1, [], ["walnut: scale must be from 0.01 to 4, not nan"])
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from types import SimpleNamespace
 from unittest.mock import Mock
 
+import cv2
 import pytest
 
 from walnut_edge import board
@@ -58,6 +59,22 @@ def test_with_a_daemon_the_camera_is_left_to_it(doctor, serve, scene, monkeypatc
     for harm, words in ((scene() * 0, "fix: uncover the lens"), (SourceError("unplugged"), "unplugged")):
         api.show(harm)
         status, text = doctor(toml, "--only", "camera")
+        assert (status, words in text) == (1, True)
+
+
+def test_a_covered_lens_is_noticed_with_no_daemon(doctor, scene, tmp_path):
+    cv2.imwrite(str(tmp_path / "cap.png"), scene() * 0)
+    assert "uncover the lens" in doctor("source = 'cap.png'", "--only", "camera")[1]
+
+
+def test_a_config_that_would_not_start_is_a_fault_while_the_daemon_runs(doctor, serve, scene):
+    api = serve()
+    api.show(scene((100, 100)))
+    for line, words in (
+        ("source = 'gone.mp4'", "gone.mp4"),
+        ("locate.reach.radius_m = 1", "need locate.cal"),
+    ):
+        status, text = doctor(f"port = {api.base_url.port}\n{line}", "--only", "camera", "calibration")
         assert (status, words in text) == (1, True)
 
 
