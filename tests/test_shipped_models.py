@@ -35,4 +35,4 @@ def test_w_yolo_finds_real_fruit_and_matches_its_weights(walnut_data):
         == detector.info.parameters
         < 11.12e6 / 2
     )
-    assert evaluate(detector, replace(val, examples=val.examples[::12])).map50 > 0.7
+    assert evaluate(detector, replace(val, examples=val.examples[::12])).map50 > 0.8
