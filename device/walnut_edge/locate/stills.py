@@ -16,12 +16,12 @@ SPOTS = ((0.5, 0.5), (0.25, 0.25), (0.75, 0.25), (0.25, 0.75), (0.75, 0.75))
 def still_flaw(
     image: NDArray[np.uint8], boxes: NDArray[np.float32], limits: FitnessLimits | None = None
 ) -> Flaw | None:
-    """`boxes` are the fruit found, best first. They earn no lenience, since a flag withholds none of them."""
-    fitness = measure(image)
-    if windows := _windows(image, boxes):
-        fitness["sharpness"] = median(measure(window)["sharpness"] for window in windows)
-    blind = judge(fitness, limits or FitnessLimits())
-    return blind.flaw if blind else None
+    """`boxes` are the fruit found, best first."""
+    limits = limits or FitnessLimits()
+    if blind := judge(measure(image), limits, found_fruit=len(boxes) > 0):
+        return blind.flaw
+    sharpness = [measure(window)["sharpness"] for window in _windows(image, boxes)]
+    return "blurred" if sharpness and median(sharpness) < limits.min_sharpness else None
 
 
 def _windows(image: NDArray[np.uint8], boxes: NDArray[np.float32]) -> list[NDArray[np.uint8]]:

@@ -29,6 +29,11 @@ def test_a_close_up_need_only_be_sharp_at_the_size_of_its_fruit(canopy):
     assert still_flaw(cv2.resize(canopy, None, fx=6, fy=6), SMALL + np.float32([0, 0, 200, 200])) is None
 
 
+def test_a_white_sky_behind_fruit_is_no_flaw(canopy):
+    against_sky = np.vstack([np.full((540, 640, 3), 255, np.uint8), canopy])
+    assert [still_flaw(against_sky, boxes) for boxes in (SMALL / 2, NONE)] == [None, "overexposed"]
+
+
 @settings(max_examples=20, deadline=None, derandomize=True)
 @given(st.integers(1, 2000), st.integers(1, 2000), st.floats(0, 1), st.floats(0, 1))
 def test_any_shape_of_picture_and_place_of_fruit_is_judged(width, height, a, b):
