@@ -115,9 +115,9 @@ def load_weights(path: Path) -> Model:
     return model
 
 
-def load_for(name_or_path: str, classes: tuple[str, ...]) -> Model:
+def load_for(name_or_path: str | Path, classes: tuple[str, ...]) -> Model:
     """Shipped weights or a file, ready to fine-tune on these classes."""
-    return load_weights(find_weights(name_or_path)).finding(classes)
+    return load_weights(find_weights(str(name_or_path))).finding(classes)
 
 
 def adopt(network: Network, tensors: dict[str, Tensor]) -> None:

@@ -20,7 +20,7 @@ from walnut_training.data.supply import Supply
 from walnut_training.export import export
 from walnut_training.fit import Fit, blended
 from walnut_training.history import History
-from walnut_training.model import Model, Origin, find_weights, fresh, load_weights, save_weights
+from walnut_training.model import Model, Origin, find_weights, fresh, load_for, load_weights, save_weights
 from walnut_training.nets.network import Network
 from walnut_training.preflight import check_recipe
 from walnut_training.prune_stage import pruned_for
@@ -155,7 +155,7 @@ class Run:
         return find_weights(name)
 
     def _model(self, name: str) -> Model:
-        return load_weights(self._weights(name)).finding(self._data.classes)
+        return load_for(self._weights(name), self._data.classes)
 
     def _report(self, stage: Stage, history: History) -> None:
         self._histories[stage.name] = history
