@@ -19,8 +19,8 @@ import numpy as np
 from walnut_edge.bench.daemon import start_daemon
 from walnut_edge.detect.runtime import default_threads
 from walnut_edge.detect.shipped import DEFAULT_MODEL
-from walnut_edge.draw import save_jpeg
 from walnut_edge.images import find_images, read_image
+from walnut_edge.imaging.draw import save_jpeg
 
 LARGE_PX = (5472, 3648)
 LARGE = ("POST full.jpg", "POST close-up.jpg")

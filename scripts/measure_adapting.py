@@ -13,13 +13,13 @@ from pathlib import Path
 import torch
 
 from walnut_edge import Detector
-from walnut_training.adapt import adapt, comparison
 from walnut_training.data.dataset import Source, read_dataset
 from walnut_training.data.example import Example
-from walnut_training.data.supply import Supply
-from walnut_training.recipe import Recipe
-from walnut_training.run import Run, stage_file
+from walnut_training.data.training_data import TrainingData
+from walnut_training.recipes.recipe import Recipe
 from walnut_training.scoring.evaluate import evaluate
+from walnut_training.train.adapt import adapt, comparison
+from walnut_training.train.run import Run, stage_file
 
 TILES = 30
 CPU = torch.device("cpu")
@@ -44,7 +44,7 @@ def main() -> None:
         settings = {"epochs": round(args.crops / len(train)), "crop_px": 192, "assignment": "sharp"}
         augment = {"rescale": 0.15, "harsh": 0.2, "rendered": 0}
         recipe = Recipe.model_validate({"stages": [stage | settings | {"augment": augment}]})
-        Run(recipe, Supply(recipe, replace(data, train=train), args.out, CPU), args.out).finish()
+        Run(recipe, TrainingData(recipe, replace(data, train=train), args.out, CPU), args.out).finish()
     best = 100 * evaluate(Detector(stage_file(args.out, "with", ".onnx")), pear_val).map50
 
     few = replace(data, train=pears[:: len(pears) // TILES][:TILES], val=pear_val)

@@ -22,11 +22,11 @@ from numpy.typing import NDArray
 
 from walnut_edge import Detector
 from walnut_edge.bench.timing import PAUSE_S
-from walnut_edge.canopy import render_scene
 from walnut_edge.detect.scale import Scanner
 from walnut_edge.detect.tiling import OVERLAP
-from walnut_edge.draw import save_jpeg
 from walnut_edge.images import read_image
+from walnut_edge.imaging.draw import save_jpeg
+from walnut_edge.synthetic import render_scene
 from walnut_training.data.dataset import Source, read_split
 
 CORES = 2

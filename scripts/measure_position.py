@@ -11,12 +11,12 @@ import numpy as np
 from box_matching import match
 
 from walnut_edge import Detector
-from walnut_edge.canopy.demo import NUT_PX, PERIOD_S, DemoCanopy
 from walnut_edge.capture.demo import Demo
 from walnut_edge.locate.calibration import Calibration
 from walnut_edge.locate.geometry import INTERVAL_PROBABILITY, locate
 from walnut_edge.locate.settings import LocateSettings
 from walnut_edge.locate.tracker import Tracker
+from walnut_edge.synthetic.demo import NUT_PX, PERIOD_S, DemoCanopy
 
 SIZE_PX = 640, 360
 CLEAR = 0.95

@@ -12,8 +12,8 @@ import cv2
 import numpy as np
 
 from walnut_edge import Detector
-from walnut_edge.canopy import render_scene
 from walnut_edge.detect.shipped import shipped_models
+from walnut_edge.synthetic import render_scene
 from walnut_training.data.dataset import LONE_CLASS, Split
 from walnut_training.data.example import Example
 from walnut_training.scoring.evaluate import evaluate

@@ -6,7 +6,7 @@ import pytest
 
 from walnut_edge import Detector
 from walnut_training.data.dataset import Source, read_split
-from walnut_training.model import find_weights, load_weights
+from walnut_training.nets.weights import find_weights, load_weights
 from walnut_training.scoring.evaluate import evaluate
 
 SHIPPED = ["gdad", "gdad-fast"]

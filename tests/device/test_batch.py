@@ -2,7 +2,7 @@ import threading
 from contextlib import closing
 from itertools import count
 
-from walnut_edge.batch import in_order
+from walnut_edge.common.parallel import in_order
 
 
 def test_results_keep_their_order_when_work_finishes_out_of_order():

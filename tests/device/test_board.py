@@ -1,6 +1,6 @@
 import pytest
 
-from walnut_edge import board
+from walnut_edge.common import board
 
 
 def test_sysfs_files_are_read_or_absent(tmp_path):

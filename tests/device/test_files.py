@@ -3,7 +3,7 @@ import stat
 
 import pytest
 
-from walnut_edge.files import write_whole
+from walnut_edge.common.files import write_whole
 
 
 @pytest.fixture(autouse=True)

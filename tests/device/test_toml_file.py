@@ -1,8 +1,8 @@
 import pytest
 from pydantic import BaseModel
 
+from walnut_edge.common.toml_file import read_toml
 from walnut_edge.errors import WalnutError
-from walnut_edge.toml_file import read_toml
 
 
 class Server(BaseModel, extra="forbid"):

@@ -3,10 +3,10 @@ import numpy as np
 import pytest
 import torch
 
-from walnut_edge.prelabels import yolo_lines
+from walnut_edge.labels.prelabels import yolo_lines
 from walnut_training.data.dataset import Source, read_dataset
 from walnut_training.data.pool import Pool
-from walnut_training.model import Origin, fresh
+from walnut_training.nets.weights import Origin, fresh
 
 SIDE_PX = 96
 

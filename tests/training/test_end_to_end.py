@@ -13,9 +13,9 @@ from walnut_edge import Detector
 from walnut_edge.bench.daemon import start_daemon
 from walnut_edge.cli import main
 from walnut_edge.images import read_image
-from walnut_edge.prelabels import yolo_lines
-from walnut_training import export
-from walnut_training.graph import float_graph
+from walnut_edge.labels.prelabels import yolo_lines
+from walnut_training.export import onnx_file as export
+from walnut_training.export.graph import float_graph
 
 RECIPE = """
 input_px = 96

@@ -9,8 +9,8 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from walnut_edge.canopy.demo import PERIOD_S, DemoCanopy
 from walnut_edge.images import find_images, read_image
+from walnut_edge.synthetic.demo import PERIOD_S, DemoCanopy
 
 MAX_FRAMES: Final = 32
 MAX_BYTES: Final = 256 * 2**20

@@ -10,9 +10,9 @@ from typing import Self
 
 import cv2
 
-from walnut_edge import board
 from walnut_edge.bench.daemon import Served
 from walnut_edge.bench.timing import Spread
+from walnut_edge.common import board
 from walnut_edge.detect.runtime import usable_cores
 
 

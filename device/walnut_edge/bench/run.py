@@ -9,11 +9,11 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from walnut_edge import board
 from walnut_edge.bench.daemon import Served, measure_daemon
 from walnut_edge.bench.frames import Frames
 from walnut_edge.bench.report import Machine, Report, Row
 from walnut_edge.bench.timing import Spread, Subject, interleave
+from walnut_edge.common import board
 from walnut_edge.errors import WalnutError
 
 

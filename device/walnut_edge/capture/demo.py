@@ -2,10 +2,10 @@
 
 from collections.abc import Generator
 
-from walnut_edge.canopy import DemoCanopy
 from walnut_edge.capture.frame import Frame, Source
 from walnut_edge.capture.pace import ticks
 from walnut_edge.capture.settings import CaptureSettings
+from walnut_edge.synthetic import DemoCanopy
 
 
 class Demo(Source):

@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from walnut_edge.table import Table
+from walnut_edge.common.settings import Table
 
 
 class CaptureSettings(Table):

@@ -8,8 +8,8 @@ import argparse
 import re
 from pathlib import Path
 
+from walnut_edge.common.files import write_whole
 from walnut_edge.errors import WalnutError, complain
-from walnut_edge.files import write_whole
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

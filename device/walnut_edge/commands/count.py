@@ -19,10 +19,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from walnut_edge import batch, images, results
+    from walnut_edge import images
+    from walnut_edge.common import parallel
+    from walnut_edge.common.files import write_whole
+    from walnut_edge.detect import results
     from walnut_edge.detect.detector import Detector
     from walnut_edge.detect.scale import Scanner
-    from walnut_edge.files import write_whole
     from walnut_edge.survey import report, tables
     from walnut_edge.survey.counter import Counted, Counter, Failed
 
@@ -30,13 +32,13 @@ def run(args: argparse.Namespace) -> int:
     if not any(map(Path.exists, paths)):  # A mistyped folder must not empty an earlier run's report.
         raise WalnutError(f"{paths[0]}: No such file or directory")
     tables.check_replaceable(args.out / "counts.csv")
-    workers, tile_workers = batch.share_cores(len(paths))
+    workers, tile_workers = parallel.share_cores(len(paths))
     scanner = Scanner(Detector(args.model, threads=1), args.threshold, args.scale, tile_workers)
     counter = Counter(scanner, paths, args.out)
     args.out.mkdir(parents=True, exist_ok=True)
 
     rows: list[Counted | Failed] = []
-    with closing(batch.in_order(counter.count, counter.photographs, workers)) as futures:
+    with closing(parallel.in_order(counter.count, counter.photographs, workers)) as futures:
         for future in futures:
             rows.append(row := future.result())
             if isinstance(row, Failed):

@@ -41,19 +41,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from walnut_edge import batch, draw, images, results
+    from walnut_edge import images
+    from walnut_edge.common import parallel
+    from walnut_edge.detect import results
     from walnut_edge.detect.detector import Detector
     from walnut_edge.detect.scale import Scanner
+    from walnut_edge.imaging import draw
+    from walnut_edge.labels.prelabels import Prelabels
     from walnut_edge.locate.stills import still_flaw
-    from walnut_edge.prelabels import Prelabels
 
     if args.format and not args.labels:
         raise WalnutError("--format needs --labels DIR")
     paths = images.find_images(args.paths)
-    workers, tile_workers = batch.share_cores(len(paths))
+    workers, tile_workers = parallel.share_cores(len(paths))
     detector = Detector(args.model, threads=1)
     scanner = Scanner(detector, args.threshold, args.scale, tile_workers)
-    marked = batch.marked_paths(paths, args.out) if args.out else {}
+    marked = parallel.marked_paths(paths, args.out) if args.out else {}
     labels = (
         Prelabels(paths, args.paths, args.labels, args.format or "voc", detector.info)
         if args.labels
@@ -76,7 +79,7 @@ def run(args: argparse.Namespace) -> int:
         return f"{name}: {len(found)} found{results.caveat(found.truncated, blind)}"
 
     status = 0
-    with closing(batch.in_order(process, paths, workers)) as lines:
+    with closing(parallel.in_order(process, paths, workers)) as lines:
         for line in lines:
             try:
                 print(line.result(), flush=True)

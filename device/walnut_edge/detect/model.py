@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 from pydantic import ValidationError
 
+from walnut_edge.common.validation import first_fault
 from walnut_edge.detect.contract import (
     FORMAT_VERSION,
     INPUT,
@@ -17,7 +18,6 @@ from walnut_edge.detect.contract import (
 )
 from walnut_edge.detect.runtime import Session, open_session
 from walnut_edge.errors import WalnutError
-from walnut_edge.validation import first_fault
 
 
 def open_model(path: Path, threads: int | None) -> tuple[Session, ModelInfo]:

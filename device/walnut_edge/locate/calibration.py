@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, PositiveInt, ValidationError, model_validator
 
 from walnut_edge.capture.frame import Crop
+from walnut_edge.common.validation import first_fault
 from walnut_edge.errors import WalnutError
-from walnut_edge.validation import first_fault
 
 COEFFICIENT_COUNTS = {"plumb_bob": (4, 5), "rational_polynomial": (8,), "equidistant": (4,)}
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from walnut_edge.capture.frame import Crop
-from walnut_edge.draw import shrink
+from walnut_edge.imaging.draw import shrink
 from walnut_edge.locate.calibration import Calibration, CalibrationError, Matrix
 
 # Larger pictures are searched at this size, which is far quicker and still good to a fraction of a pixel.

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
-from walnut_edge.table import Table
+from walnut_edge.common.settings import Table
 
 TRACK_EXPIRY_S = 2.0
 NEEDS_CALIBRATION = "locate.mount and locate.reach need locate.calibration"

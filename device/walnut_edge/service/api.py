@@ -11,8 +11,9 @@ from fastapi.responses import StreamingResponse
 from pydantic import Field
 from starlette.types import Receive, Scope, Send
 
-from walnut_edge.board import temperature_c
-from walnut_edge.results import encode
+from walnut_edge.common.board import temperature_c
+from walnut_edge.common.settings import Table
+from walnut_edge.detect.results import encode
 from walnut_edge.service.access import Guard
 from walnut_edge.service.config import Config
 from walnut_edge.service.feed import Feed, Wish
@@ -24,7 +25,6 @@ from walnut_edge.service.problems import Code, Fault, Problem, Quota, answer_wit
 from walnut_edge.service.replies import Health, LiveResult, Preview, Status, UploadResult, image_size
 from walnut_edge.service.snapshot import Findings, Look
 from walnut_edge.service.uploads import Uploads
-from walnut_edge.table import Table
 
 JSON = "application/json"
 DEFAULT_WAIT_MS = 2000

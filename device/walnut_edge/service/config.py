@@ -7,13 +7,13 @@ from pathlib import Path
 from pydantic import Field, SecretStr, ValidationError, field_validator
 
 from walnut_edge.capture.settings import CaptureSettings
+from walnut_edge.common.settings import Table
+from walnut_edge.common.toml_file import read_toml
+from walnut_edge.common.validation import first_fault
 from walnut_edge.detect.shipped import DEFAULT_MODEL, is_shipped
 from walnut_edge.errors import WalnutError
 from walnut_edge.images import MAX_PIXELS
 from walnut_edge.locate.settings import FitnessLimits, LocateSettings
-from walnut_edge.table import Table
-from walnut_edge.toml_file import read_toml
-from walnut_edge.validation import first_fault
 
 
 class Limits(Table):

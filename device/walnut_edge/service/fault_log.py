@@ -10,7 +10,7 @@ from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
 
-from walnut_edge.files import write_whole
+from walnut_edge.common.files import write_whole
 from walnut_edge.service.problems import Code, Fault
 
 log = logging.getLogger(__name__)

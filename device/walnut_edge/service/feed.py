@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
-from walnut_edge.results import encode
+from walnut_edge.detect.results import encode
 from walnut_edge.service.pipeline import Pipeline
 from walnut_edge.service.problems import Code, Fault, Problem
 from walnut_edge.service.replies import Sight, image_size, targets

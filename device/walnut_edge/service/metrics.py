@@ -7,7 +7,7 @@ from prometheus_client import CollectorRegistry, ProcessCollector, generate_late
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from walnut_edge.board import temperature_c
+from walnut_edge.common.board import temperature_c
 from walnut_edge.service.pipeline import Pipeline
 from walnut_edge.service.record import LATENCY_BOUNDS_S
 from walnut_edge.service.snapshot import Findings

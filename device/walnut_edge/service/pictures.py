@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 
 from walnut_edge.capture.provenance import with_crop
-from walnut_edge.draw import encode_jpeg
+from walnut_edge.imaging.draw import encode_jpeg
 from walnut_edge.service.problems import Fault, Quota
 from walnut_edge.service.replies import Preview, image_size, targets
 from walnut_edge.service.snapshot import Findings, Look

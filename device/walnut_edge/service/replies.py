@@ -7,8 +7,8 @@ import numpy as np
 from pydantic import Field
 from typing_extensions import TypedDict
 
-from walnut_edge import results
 from walnut_edge.capture.frame import Sensor, SourceKind
+from walnut_edge.detect import results
 from walnut_edge.detect.contract import ModelInfo
 from walnut_edge.locate.fitness import Fitness, Flaw
 from walnut_edge.locate.geometry import INTERVAL_PROBABILITY, Located

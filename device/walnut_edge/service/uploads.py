@@ -10,10 +10,10 @@ from starlette.formparsers import MultiPartException, MultiPartParser
 from starlette.requests import ClientDisconnect
 
 from walnut_edge.detect.detector import Detector
+from walnut_edge.detect.results import encode, result
 from walnut_edge.detect.scale import Scanner
 from walnut_edge.images import ImageError, ImageTooLargeError, decode_image
 from walnut_edge.locate.stills import still_flaw
-from walnut_edge.results import encode, result
 from walnut_edge.service.config import Config
 from walnut_edge.service.problems import Code, Fault, Problem, Quota
 from walnut_edge.service.replies import UploadResult

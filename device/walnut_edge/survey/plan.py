@@ -7,7 +7,7 @@ from typing import Final
 
 import numpy as np
 
-from walnut_edge.results import caveat
+from walnut_edge.detect.results import caveat
 from walnut_edge.survey.counter import Counted
 
 _M_PER_DEG: Final = 111_195

@@ -9,10 +9,10 @@ from statistics import median
 from typing import Final
 from urllib.parse import quote
 
+from walnut_edge.common.offline_page import page_head
 from walnut_edge.detect.contract import ModelInfo
+from walnut_edge.detect.results import caveat
 from walnut_edge.detect.scale import Scanner
-from walnut_edge.offline_page import page_head
-from walnut_edge.results import caveat
 from walnut_edge.survey.counter import Counted, Failed
 from walnut_edge.survey.plan import draw_map
 

@@ -7,8 +7,8 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Final
 
+from walnut_edge.detect.results import encode
 from walnut_edge.errors import WalnutError
-from walnut_edge.results import encode
 from walnut_edge.survey.counter import Counted, Failed
 
 _COLUMNS: Final = ("path", "count", "scale", "latitude_deg", "longitude_deg", "truncated", "error", "blind")

@@ -8,8 +8,8 @@ import tomllib
 from contextlib import suppress
 from pathlib import Path
 
+from walnut_edge.common.files import write_whole
 from walnut_edge.errors import WalnutError
-from walnut_edge.files import write_whole
 from walnut_edge.upkeep import installed
 
 

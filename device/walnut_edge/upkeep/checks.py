@@ -10,11 +10,11 @@ from typing import Literal
 
 import numpy as np
 
-from walnut_edge import board
 from walnut_edge.capture.devices import holders
 from walnut_edge.capture.frame import SourceError
 from walnut_edge.capture.picamera import CANNOT_IMPORT, NOT_INSTALLED, import_picamera2
 from walnut_edge.client import NoResult
+from walnut_edge.common import board
 from walnut_edge.detect.detector import Detector
 from walnut_edge.detect.shipped import DEFAULT_MODEL, is_shipped
 from walnut_edge.errors import WalnutError

@@ -6,10 +6,10 @@ from statistics import median
 import cv2
 import numpy as np
 
-from walnut_edge.canopy import DemoCanopy
-from walnut_edge.canopy.demo import NUT_PX, PERIOD_S
 from walnut_edge.detect.detector import Detector
 from walnut_edge.errors import WalnutError
+from walnut_edge.synthetic import DemoCanopy
+from walnut_edge.synthetic.demo import NUT_PX, PERIOD_S
 
 VIEWS = 4
 CLEAR = 0.9  # A nut that shows this much should be found.

@@ -11,9 +11,9 @@ from pathlib import Path
 
 from pydantic_core import to_json
 
-from walnut_edge.board import board_name
 from walnut_edge.capture.stream import without_secrets
 from walnut_edge.client import NoResult
+from walnut_edge.common.board import board_name
 from walnut_edge.errors import WalnutError
 from walnut_edge.upkeep import installed
 from walnut_edge.upkeep.device import Device

@@ -8,9 +8,9 @@ import cv2
 import numpy as np
 import pytest
 
-from walnut_edge import board
 from walnut_edge.bench.daemon import measure_daemon
 from walnut_edge.cli import main
+from walnut_edge.common import board
 from walnut_edge.errors import WalnutError
 
 SCRIPTS = Path(__file__).parents[3] / "scripts"

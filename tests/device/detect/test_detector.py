@@ -6,8 +6,8 @@ import pytest
 
 from walnut_edge import Detector
 from walnut_edge.detect import decode
+from walnut_edge.detect.results import encode, result
 from walnut_edge.errors import WalnutError
-from walnut_edge.results import encode, result
 
 SQUARE = (100, 60, 132, 92)
 

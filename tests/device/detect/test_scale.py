@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 from walnut_edge import Detector
-from walnut_edge.canopy import render_scene
 from walnut_edge.detect.scale import Scanner
 from walnut_edge.images import read_image
+from walnut_edge.synthetic import render_scene
 
 
 @pytest.fixture(scope="module")

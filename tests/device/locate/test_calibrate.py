@@ -4,7 +4,7 @@ import pytest
 
 from walnut_edge.capture.provenance import with_crop
 from walnut_edge.cli import main
-from walnut_edge.draw import encode_jpeg
+from walnut_edge.imaging.draw import encode_jpeg
 from walnut_edge.locate.calibration import Calibration
 from walnut_edge.locate.checkerboard import find_corners
 

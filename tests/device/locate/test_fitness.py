@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from walnut_edge.canopy import DemoCanopy
 from walnut_edge.locate.fitness import FreezeWatch, judge, measure
 from walnut_edge.locate.settings import FitnessLimits
+from walnut_edge.synthetic import DemoCanopy
 
 
 @pytest.fixture(scope="module")

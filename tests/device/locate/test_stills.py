@@ -5,10 +5,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from walnut_edge import Detector
-from walnut_edge.canopy import DemoCanopy
 from walnut_edge.detect.scale import Scanner
 from walnut_edge.images import find_images, read_image
 from walnut_edge.locate.stills import still_flaw
+from walnut_edge.synthetic import DemoCanopy
 
 NONE, SMALL = np.zeros((0, 4), np.float32), np.array([[900, 700, 930, 730]], np.float32)
 

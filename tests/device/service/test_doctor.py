@@ -11,10 +11,10 @@ from unittest.mock import Mock
 import cv2
 import pytest
 
-from walnut_edge import board
 from walnut_edge.capture import devices
 from walnut_edge.capture.frame import SourceError
 from walnut_edge.cli import main
+from walnut_edge.common import board
 from walnut_edge.locate.calibration import Calibration
 from walnut_edge.upkeep import checks, healthcheck, installed, support
 from walnut_edge.upkeep.account import Account

@@ -196,7 +196,7 @@ def test_a_signal_at_any_step_of_a_write_damages_nothing(tmp_path, stop, call):
     path.write_text("old")
     program = f"""
 import os, pathlib, sys
-from walnut_edge.files import write_whole
+from walnut_edge.common.files import write_whole
 real = os.{call}
 os.{call} = lambda *args: (real(*args), os.kill(os.getpid(), {stop:d}))
 write_whole(pathlib.Path(sys.argv[1]), b"new")

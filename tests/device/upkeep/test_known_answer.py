@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from walnut_edge import Detections, Detector
-from walnut_edge.canopy import DemoCanopy
 from walnut_edge.detect.shipped import shipped_models
+from walnut_edge.synthetic import DemoCanopy
 from walnut_edge.upkeep import known_answer
 
 

@@ -4,14 +4,14 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from walnut_training.data.augment.mosaic import choose_tiles, paint_tiles, tile_targets
 from walnut_training.data.batches import make_batch
 from walnut_training.data.dataset import Source, read_split
-from walnut_training.data.dice import Dice
 from walnut_training.data.example import Example
-from walnut_training.data.mosaic import choose_tiles, paint_tiles, tile_targets
 from walnut_training.data.pool import Pool
 from walnut_training.data.scenes import rendered_examples
-from walnut_training.recipe import Stage
+from walnut_training.data.seeded_random import SeededRandom
+from walnut_training.recipes.recipe import Stage
 
 
 def stage(crop_px=64, batch=8, **augment):
@@ -22,7 +22,7 @@ def stage(crop_px=64, batch=8, **augment):
 @given(st.integers(0, 10**6), st.sampled_from([64, 128]))
 def test_boxes_follow_the_pixels(pool, seed, crop_px):
     augment = stage(crop_px, mosaic=0.5, upside_down=0.5, rescale=0.5, fruit_px=(10, 50))
-    tiles = choose_tiles(pool, augment, Dice(seed))
+    tiles = choose_tiles(pool, augment, SeededRandom(seed))
     pale = paint_tiles(pool, tiles, 8, crop_px)[:, 1] > 150
     boxed = torch.zeros_like(pale)
     for crop, x1, y1, x2, y2, _ in tile_targets(pool, tiles).round().long().tolist():
@@ -43,7 +43,7 @@ def test_rescaling_covers_the_fruit_sizes_asked_for(walnut_data):
     pool = Pool(
         read_split(Source(walnut_data / "green-fruit"), "train").examples[::30], [], 640, torch.device("cpu")
     )
-    targets = tile_targets(pool, choose_tiles(pool, stage(256, 2000, rescale=1), Dice(0)))
+    targets = tile_targets(pool, choose_tiles(pool, stage(256, 2000, rescale=1), SeededRandom(0)))
     sizes = (targets[:, 3:5] - targets[:, 1:3]).amax(1)
     assert np.histogram(sizes, [7, 9, 16, 32, 64, 128, 180, 220])[0].min() > 10
 

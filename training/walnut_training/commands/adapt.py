@@ -28,8 +28,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     import torch
 
-    from walnut_training.adapt import adapt, comparison
     from walnut_training.data.dataset import read_dataset
+    from walnut_training.train.adapt import adapt, comparison
 
     data, device = read_dataset(options.source(args)), torch.device(options.device_type(args))
     folder = args.out or Path("runs", "adapt")

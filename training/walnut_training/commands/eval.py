@@ -25,10 +25,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from walnut_edge import Detector
-    from walnut_edge.files import write_whole
-    from walnut_edge.results import encode
+    from walnut_edge.common.files import write_whole
+    from walnut_edge.common.text_table import table
+    from walnut_edge.detect.results import encode
     from walnut_training.data.dataset import read_split
-    from walnut_training.markdown import table
     from walnut_training.scoring.breakdown import COLUMNS, break_down
     from walnut_training.scoring.evaluate import LOWEST_SCORE, evaluate
     from walnut_training.scoring.page import page

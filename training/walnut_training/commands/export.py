@@ -20,8 +20,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from walnut_training.data.dataset import read_dataset
-    from walnut_training.export import export
-    from walnut_training.model import find_weights, load_weights
+    from walnut_training.export.onnx_file import export
+    from walnut_training.nets.weights import find_weights, load_weights
 
     if args.out.suffix != ".onnx":
         raise WalnutError(f"{args.out}: --out must name an .onnx file")

@@ -27,13 +27,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     import torch
 
-    from walnut_edge.files import write_whole
+    from walnut_edge.common.files import write_whole
     from walnut_training.data.dataset import read_dataset
-    from walnut_training.data.supply import Supply
-    from walnut_training.run import Run, stage_file
-    from walnut_training.study import read_study
-    from walnut_training.study_results import measure, plot_results, results_table
-    from walnut_training.untrained import untrained_files
+    from walnut_training.data.training_data import TrainingData
+    from walnut_training.studies.results import measure, plot_results, results_table
+    from walnut_training.studies.study import read_study
+    from walnut_training.studies.untrained import untrained_files
+    from walnut_training.train.run import Run, stage_file
 
     if args.crop_px and (args.crop_px < 64 or args.crop_px % 32):
         raise WalnutError(f"--crop-px must be a multiple of 32 from 64, not {args.crop_px}")
@@ -45,7 +45,9 @@ def run(args: argparse.Namespace) -> int:
         with tempfile.TemporaryDirectory() as scratch:
             measured = measure(study.rows, [untrained_files(recipes[0], data, Path(scratch))], data)
     else:
-        supply = Supply(recipes[0], data, args.out, torch.device(options.device_type(args)), args.memory_gb)
+        supply = TrainingData(
+            recipes[0], data, args.out, torch.device(options.device_type(args)), args.memory_gb
+        )
         seeds = []
         for seed, recipe in enumerate(recipes):
             Run(recipe, supply, folder := args.out / f"seed-{seed}").finish()

@@ -17,18 +17,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from walnut_training import team
     from walnut_training.data.dataset import read_dataset
-    from walnut_training.data.supply import Supply
-    from walnut_training.recipe import read_recipe
-    from walnut_training.report import setbacks, stage_table
-    from walnut_training.run import Run, follow
+    from walnut_training.data.training_data import TrainingData
+    from walnut_training.recipes.recipe import read_recipe
+    from walnut_training.train import distributed
+    from walnut_training.train.report import setbacks, stage_table
+    from walnut_training.train.run import Run, follow
 
     recipe, data = read_recipe(args.recipe), read_dataset(options.source(args))
     folder = args.out or Path("runs", Path(args.recipe).stem)
-    with team.joined(options.device_type(args)) as device:
-        supply = Supply(recipe, data, folder, device, args.memory_gb)
-        if team.rank():
+    with distributed.joined(options.device_type(args)) as device:
+        supply = TrainingData(recipe, data, folder, device, args.memory_gb)
+        if distributed.rank():
             follow(supply)
             return 0
         histories = Run(recipe, supply, folder).finish()

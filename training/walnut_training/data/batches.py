@@ -2,13 +2,13 @@
 
 from torch import Tensor
 
-from walnut_training.data.blend import copy_paste, mix_up
-from walnut_training.data.dice import Dice
-from walnut_training.data.lighting import harshen, jitter_colour
-from walnut_training.data.mosaic import choose_tiles, paint_tiles, tile_targets
+from walnut_training.data.augment.blend import copy_paste, mix_up
+from walnut_training.data.augment.lighting import harshen, jitter_colour
+from walnut_training.data.augment.mosaic import choose_tiles, paint_tiles, tile_targets
+from walnut_training.data.augment.warp import warp
 from walnut_training.data.pool import Pool
-from walnut_training.data.warp import warp
-from walnut_training.recipe import Stage
+from walnut_training.data.seeded_random import SeededRandom
+from walnut_training.recipes.recipe import Stage
 
 
 def make_batch(pool: Pool, stage: Stage, step: int) -> tuple[Tensor, Tensor]:
@@ -17,7 +17,7 @@ def make_batch(pool: Pool, stage: Stage, step: int) -> tuple[Tensor, Tensor]:
     A batch depends only on the seed and the step, so a resumed run sees what an unbroken one would.
     """
     seed = 2 * (stage.seed * 10_000_019 + step)
-    host, device = Dice(seed), Dice(seed + 1, pool.device)
+    host, device = SeededRandom(seed), SeededRandom(seed + 1, pool.device)
     tiles = choose_tiles(pool, stage, host)
     images = jitter_colour(paint_tiles(pool, tiles, stage.batch, stage.crop_px), device)
     if harsh := int(host.chance(stage.augment.harsh, stage.batch).sum()):

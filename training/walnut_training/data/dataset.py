@@ -9,15 +9,15 @@ from pathlib import Path
 
 import numpy as np
 
+from walnut_edge.detect.results import printable
 from walnut_edge.errors import WalnutError
-from walnut_edge.results import printable
 from walnut_training.data.example import Example
-from walnut_training.data.holdout import hold_out
 from walnut_training.data.labels import coco, voc, yolo
 from walnut_training.data.labels.boxes import Box, Labels
 from walnut_training.data.labels.folder import Folder
 from walnut_training.data.labels.splits import split_named
 from walnut_training.data.labels.tags import read_tags
+from walnut_training.data.splits import hold_out
 
 log = logging.getLogger(__name__)
 

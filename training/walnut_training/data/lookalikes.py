@@ -8,9 +8,9 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from walnut_edge.batch import in_order, share_cores
-from walnut_edge.draw import shrink
+from walnut_edge.common.parallel import in_order, share_cores
 from walnut_edge.images import read_image
+from walnut_edge.imaging.draw import shrink
 
 ROWS, COLUMNS = 16, 16  # Each pair of neighbours in a row gives a bit, so 240.
 MAX_DIFFERENT_BITS = 36

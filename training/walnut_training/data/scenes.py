@@ -6,9 +6,9 @@ import cv2
 import numpy as np
 from tqdm import trange
 
-from walnut_edge.canopy import render_scene
-from walnut_edge.files import write_whole
-from walnut_edge.prelabels import yolo_lines
+from walnut_edge.common.files import write_whole
+from walnut_edge.labels.prelabels import yolo_lines
+from walnut_edge.synthetic import render_scene
 from walnut_training.data.dataset import Source, read_split
 from walnut_training.data.example import Example
 

@@ -11,9 +11,9 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from walnut_edge.batch import in_order, share_cores
+from walnut_edge.common.files import write_whole
+from walnut_edge.common.parallel import in_order, share_cores
 from walnut_edge.detect.scale import suited_scale
-from walnut_edge.files import write_whole
 from walnut_edge.images import read_header, read_image
 from walnut_training.data.example import MIN_VISIBLE, Example
 

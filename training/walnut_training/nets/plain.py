@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from torch import Tensor, nn
 
+from walnut_edge.common.settings import Table
 from walnut_edge.detect.contract import Level
-from walnut_edge.table import Table
 from walnut_training.nets.blocks import Conv, RepConv
 from walnut_training.nets.heads import Head
 from walnut_training.nets.network import Network

@@ -7,8 +7,8 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
+from walnut_edge.common.settings import Table
 from walnut_edge.detect.contract import Level
-from walnut_edge.table import Table
 from walnut_training.nets import backbones
 from walnut_training.nets.attention import ECA, SE, SimAM, Triplet
 from walnut_training.nets.blocks import C3, Activation, Bottleneck, Conv, depthwise

@@ -7,8 +7,8 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
+from walnut_edge.common.settings import Table
 from walnut_edge.detect.contract import Level
-from walnut_edge.table import Table
 from walnut_training.nets import backbones
 from walnut_training.nets.blocks import C2f, Conv, FasterBlock, double_conv
 from walnut_training.nets.dyhead import DyHeadBlock

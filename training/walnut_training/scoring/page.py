@@ -11,10 +11,10 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from walnut_edge.draw import encode_jpeg, outline
+from walnut_edge.common.offline_page import page_head
+from walnut_edge.detect.results import printable
 from walnut_edge.images import read_image
-from walnut_edge.offline_page import page_head
-from walnut_edge.results import printable
+from walnut_edge.imaging.draw import encode_jpeg, outline
 from walnut_training.scoring.breakdown import COLUMNS, RECALLS, Group
 from walnut_training.scoring.evaluate import Boxes, Evaluation
 

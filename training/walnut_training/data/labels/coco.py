@@ -6,8 +6,8 @@ from urllib.parse import unquote
 
 from pydantic import BaseModel, FiniteFloat, ValidationError
 
+from walnut_edge.common.validation import first_fault
 from walnut_edge.errors import WalnutError
-from walnut_edge.validation import first_fault
 from walnut_training.data.labels.boxes import Box, Labels, PixelFrame, read_lines, tag
 from walnut_training.data.labels.folder import Folder
 

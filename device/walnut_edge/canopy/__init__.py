@@ -1,6 +1,0 @@
-"""Procedural walnut canopies with known nut positions, for training and for the demo source."""
-
-from walnut_edge.canopy.demo import DemoCanopy, View
-from walnut_edge.canopy.scene import Scene, render_scene
-
-__all__ = ["DemoCanopy", "Scene", "View", "render_scene"]

@@ -1,0 +1,1 @@
+"""Plumbing that knows nothing of walnuts: files, settings, parallel work and text."""

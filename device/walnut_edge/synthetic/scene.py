@@ -1,0 +1,88 @@
+"""Renders one labelled picture of a canopy."""
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from walnut_edge.synthetic.camera import Camera, defocus
+from walnut_edge.synthetic.ground import backdrop, litter
+from walnut_edge.synthetic.growth import Tree, grow
+from walnut_edge.synthetic.light import Light, depth_map, sky_reach, sun_reach
+from walnut_edge.synthetic.parts import Array, Parts
+from walnut_edge.synthetic.raster import in_frame, nut_boxes, outlines, paint
+from walnut_edge.synthetic.shading import shade
+
+DRONE_NUT_PX = 30  # pictures of smaller nuts are taken from above
+
+
+@dataclass(frozen=True)
+class Scene:
+    image: NDArray[np.uint8]  # (H, W, 3) BGR
+    boxes: NDArray[np.float32]  # (N, 4) x1, y1, x2, y2 of what shows of each nut that is at least 25% visible
+    visible: NDArray[np.float32]  # (N,) share of each nut that shows
+
+
+def render_scene(rng: np.random.Generator, width_px: int, height_px: int, nut_px: float) -> Scene:
+    """A random tree in random light through a random camera, with nuts about `nut_px` across."""
+    if min(width_px, height_px) < 1 or not nut_px >= 2:
+        raise ValueError(f"cannot render {width_px}x{height_px} px with nuts of {nut_px} px")
+    size = complex(width_px, height_px) / nut_px
+    light = Light.random(rng, from_above=nut_px < DRONE_NUT_PX or rng.random() < 0.25)
+    tree = Tree.random(rng)
+    groups = grow(rng, tree, size)
+    if not light.sky_behind:
+        groups.append(litter(rng, size, tree.clearing))
+    return render(
+        rng,
+        Parts.join(groups),
+        light,
+        Camera.random(rng, nut_px),
+        (height_px, width_px),
+        nut_px,
+        oversample=1.5 if nut_px < DRONE_NUT_PX else 1.25,
+        defocus_px=0 if nut_px < DRONE_NUT_PX else nut_px * rng.uniform(0, 0.07),
+    )
+
+
+def render(
+    rng: np.random.Generator,
+    parts: Parts,
+    light: Light,
+    camera: Camera,
+    shape: tuple[int, int],
+    nut_px: float,
+    oversample: float,
+    defocus_px: float,
+) -> Scene:
+    """Draw `oversample` times too large and shrink, which smooths the edges."""
+    large = (round(shape[0] * oversample), round(shape[1] * oversample))
+    nut_px *= oversample
+    polygons = outlines(parts, nut_px)
+    near = in_frame(polygons, large, margin_px=1.5 * nut_px)  # near enough to cast a shadow into the picture
+    near[0] = True  # keeps the table from being empty
+    parts, polygons = parts.select(near), polygons[near]
+    front = paint(polygons, large, np.arange(len(polygons)))
+
+    def shrink(plane: Array) -> Array:
+        return cv2.resize(cv2.GaussianBlur(plane, (3, 3), 0.33 * oversample), shape[::-1])
+
+    radiance = shrink(_radiance(rng, parts, polygons, front, light, nut_px))
+    if defocus_px >= 1:
+        radiance = defocus(radiance, shrink(depth_map(parts, front)), defocus_px)
+    boxes, visible = nut_boxes(parts, polygons, front)
+    boxes = boxes.astype(np.float64) * (shape[::-1] * 2) / (large[::-1] * 2)
+    return Scene(camera.photograph(rng, radiance), boxes.astype(np.float32), visible)
+
+
+def _radiance(
+    rng: np.random.Generator, parts: Parts, polygons: Array, front: Array, light: Light, nut_px: float
+) -> Array:
+    sun = sun_reach(light, parts, polygons, front, nut_px)
+    sky = sky_reach(light, depth_map(parts, front), nut_px)
+    behind = backdrop(rng, front.shape, nut_px, light.sky_behind)
+    if not light.sky_behind:
+        behind *= cv2.merge([0.7 * sun + sky] * 3)
+    foliage = shade(rng, parts, front, light, sun, sky, nut_px)
+    return cv2.copyTo(behind, (front < 0).view(np.uint8), foliage)

@@ -1,0 +1,27 @@
+import numpy as np
+import onnx
+import pytest
+
+from walnut_edge.detect.contract import INPUT, OUTPUTS
+from walnut_edge.detect.runtime import open_session
+from walnut_training.export import quantise
+from walnut_training.export.graph import float_graph
+
+
+@pytest.mark.parametrize("network", ["plain", "gda", "yolov5s"])
+def test_rewrites_keep_the_outputs(untrained, monkeypatch, network):
+    images = np.random.default_rng(0).integers(0, 256, (2, 1, 64, 160, 3), np.uint8)
+    graph = float_graph(untrained(network).network)
+    rewritten = quantise.quantise(graph, images)
+    onnx.checker.check_model(rewritten)
+    assert network == "yolov5s" or "Resize" not in {node.op_type for node in rewritten.graph.node}
+
+    for name in ("pack_stem", "upsample_by_copying"):
+        monkeypatch.setattr(quantise, name, lambda _: None)
+    ours, plain = (
+        open_session(model.SerializeToString(), 1).run(OUTPUTS, {INPUT: images[0]})
+        for model in (rewritten, quantise.quantise(graph, images))
+    )
+    # Not bit for bit: the packed stem sums in another order, which can move a calibrated range.
+    for a, b in zip(ours, plain, strict=True):
+        assert np.corrcoef(a.ravel(), b.ravel())[0, 1] > 0.99

@@ -1,0 +1,138 @@
+"""A network together with what is known about it, and the file that holds both.
+
+The file is safetensors, so opening one runs no code. Widths are read from the tensors' shapes, so a
+pruned network comes back pruned.
+"""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, Self
+
+import safetensors.torch
+import torch
+from pydantic import Field, ValidationError
+from torch import Tensor, nn
+
+from walnut_edge.common.files import write_whole
+from walnut_edge.common.settings import Table
+from walnut_edge.detect.contract import METADATA_KEY
+from walnut_edge.detect.shipped import MODELS_DIR
+from walnut_edge.errors import WalnutError
+from walnut_training.nets.designs import Design, NetworkName, Variant, design
+from walnut_training.nets.network import Network
+from walnut_training.recipes.recipe import Stage
+
+
+class Origin(Table):
+    format_version: Literal[1] = 1
+    network: NetworkName
+    variant: Variant = Field(default_factory=dict)
+    classes: tuple[str, ...]
+    input_px: int
+    fruit_px: tuple[float, float]
+    training_data: str
+
+    @classmethod
+    def of(
+        cls,
+        stage: Stage,
+        classes: tuple[str, ...],
+        input_px: int,
+        start: "Model | None" = None,
+        data: str = "",
+    ) -> Self:
+        named = start.origin if start else stage
+        assert named.network
+        return cls(
+            network=named.network,
+            variant=named.variant,
+            classes=classes,
+            input_px=input_px,
+            fruit_px=stage.augment.fruit_px,
+            training_data=data,
+        )
+
+    def design(self) -> Design:
+        return design(self.network, self.variant)
+
+
+@dataclass(frozen=True)
+class Model:
+    network: Network
+    origin: Origin
+
+    def finding(self, classes: tuple[str, ...]) -> "Model":
+        """To fine-tune on data with these classes. A lone class is split into them, in place."""
+        if classes == self.origin.classes:
+            return self
+        if len(self.origin.classes) > 1:
+            raise WalnutError(
+                f"the weights find {', '.join(self.origin.classes)}, but the data has {', '.join(classes)}: "
+                "relabel the data, or start from a shipped model"
+            )
+        self.network.head.split_class(len(classes))
+        return Model(self.network, self.origin.model_copy(update={"classes": classes}))
+
+
+def fresh(origin: Origin) -> Model:
+    """With random weights."""
+    return Model(origin.design().build(len(origin.classes)), origin)
+
+
+def save_weights(model: Model, path: Path) -> None:
+    """In fp16, which halves the file; variances can outgrow that type, so vectors stay as they are."""
+    state = model.network.state_dict()
+    tensors = {name: (t.half() if t.ndim > 1 else t).contiguous() for name, t in state.items()}
+    write_whole(path, safetensors.torch.save(tensors, {METADATA_KEY: model.origin.model_dump_json()}))
+
+
+def read_tensors(path: Path) -> tuple[dict[str, Tensor], str]:
+    """A file's tensors, and our JSON in its metadata."""
+    try:
+        with safetensors.safe_open(path, "pt") as file:
+            return safetensors.torch.load_file(path), (file.metadata() or {}).get(METADATA_KEY, "")
+    except safetensors.SafetensorError as error:
+        raise WalnutError(f"{path}: not a whole safetensors file ({error})") from None
+
+
+def find_weights(name_or_path: str) -> Path:
+    shipped = {path.stem: path for path in sorted(MODELS_DIR.glob("*.safetensors"))}
+    path = shipped.get(name_or_path, Path(name_or_path))
+    if path.suffix == ".onnx":
+        raise WalnutError(f"{path}: this is an exported model; give the .safetensors file that it came from")
+    if not path.is_file():
+        raise WalnutError(f"{name_or_path}: neither a file nor shipped weights ({', '.join(shipped)})")
+    return path
+
+
+def load_weights(path: Path) -> Model:
+    tensors, description = read_tensors(path)
+    try:
+        model = fresh(Origin.model_validate_json(description))
+        adopt(model.network, tensors)
+    except (ValidationError, KeyError):
+        raise WalnutError(f"{path}: not weights that this or an earlier `walnut train` wrote") from None
+    return model
+
+
+def load_for(name_or_path: str | Path, classes: tuple[str, ...]) -> Model:
+    """Shipped weights or a file, ready to fine-tune on these classes."""
+    return load_weights(find_weights(str(name_or_path))).finding(classes)
+
+
+def adopt(network: Network, tensors: dict[str, Tensor]) -> None:
+    """Load tensors, resizing each layer to fit them."""
+    for name, own in network.state_dict(keep_vars=True).items():
+        own.data = tensors[name].to(own, copy=True)
+    for module in network.modules():
+        if isinstance(module, nn.Conv2d):
+            module.out_channels = len(module.weight)
+            module.groups = module.out_channels if module.groups > 1 else 1
+            module.in_channels = module.weight.shape[1] * module.groups
+        elif isinstance(module, nn.BatchNorm2d):
+            module.num_features = len(module.weight)
+
+
+def to_device(network: Network, device: torch.device) -> Network:
+    """Channels-last is the layout that convolutions train fastest in, on CPUs and GPUs alike."""
+    return network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]

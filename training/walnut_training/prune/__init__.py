@@ -1,0 +1,1 @@
+"""Channel pruning to a budget."""

@@ -1,0 +1,45 @@
+"""What pruning must bring a network under: a count of operations, or a time measured on this host."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from walnut_edge.detect.contract import INPUT, OUTPUTS
+from walnut_edge.detect.runtime import open_session
+from walnut_training.export.graph import float_graph
+from walnut_training.export.quantise import quantise
+from walnut_training.nets.network import Network
+from walnut_training.recipes.recipe import Stage
+
+TIMED_RUNS = 15
+
+
+@dataclass(frozen=True)
+class Budget:
+    limit: float
+    unit: str
+    cost: Callable[[Network], float]
+
+
+def budget_of(stage: Stage, input_px: int) -> Budget | None:
+    if stage.prune_to_gflops:
+        return Budget(stage.prune_to_gflops, "GFLOPs", lambda network: network.gflops(input_px))
+    if stage.prune_to_ms:
+        return Budget(stage.prune_to_ms, "ms", lambda network: latency_ms(network, input_px, stage.precision))
+    return None
+
+
+def latency_ms(network: Network, input_px: int, precision: str) -> float:
+    """The exported graph's best processor time on one thread, which other load changes least."""
+    image = np.random.default_rng(0).integers(0, 256, (1, input_px, input_px, 3), np.uint8)
+    graph = float_graph(network)
+    if precision == "int8":
+        graph = quantise(graph, [image])
+    session, times_s = open_session(graph.SerializeToString(), 1), []
+    for _ in range(TIMED_RUNS):
+        start = time.thread_time()
+        session.run(OUTPUTS, {INPUT: image})
+        times_s.append(time.thread_time() - start)
+    return 1e3 * min(times_s)

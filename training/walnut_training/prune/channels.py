@@ -1,0 +1,112 @@
+"""Pruning of whole channels, in blocks that keep every width a multiple of 16."""
+
+import copy
+from bisect import bisect_left
+from collections.abc import Callable, Iterator, Sequence
+
+import torch
+import torch_pruning as tp
+from torch import Tensor, nn
+
+from walnut_edge.errors import WalnutError
+from walnut_training.nets.attention import ECA
+from walnut_training.nets.blocks import Conv, Ghost
+from walnut_training.nets.network import STRIDE_PX, Network
+from walnut_training.prune.budget import Budget
+from walnut_training.recipes.recipe import PruneBy
+
+BLOCK = 16  # Vector kernels work on this many channels at once, so removing fewer saves no time.
+
+
+class _Widthless(tp.BasePruningFunc):  # type: ignore[misc]
+    """ECA has no weights per channel. Left untold, torch-pruning would never prune the layer before it."""
+
+    def prune_out_channels(self, layer: nn.Module, idxs: Sequence[int]) -> nn.Module:
+        return layer
+
+    def get_out_channels(self, layer: nn.Module) -> None:
+        return None
+
+    prune_in_channels = prune_out_channels
+    get_in_channels = get_out_channels
+
+
+Block = tuple[str, list[int]]  # a convolution's name, and some of its output channels
+
+
+def prune(
+    network: Network, budget: Budget, by: PruneBy = "lamp", backward: Callable[[Network], None] | None = None
+) -> Network:
+    """A copy that is within the budget. It must be fitted again before it is any use.
+
+    `backward` leaves the loss's gradients in a network, which `taylor` ranks by.
+    """
+    blocks = _least_important_first(network, by, backward)
+    count = bisect_left(
+        range(len(blocks)), True, key=lambda n: budget.cost(_without(network, blocks[:n])) <= budget.limit
+    )
+    if count == len(blocks):
+        check_reach(network, budget)
+    return _without(network, blocks[:count])
+
+
+def check_reach(network: Network, budget: Budget) -> None:
+    if (least := budget.cost(_without(network, _least_important_first(network, "l1")))) > budget.limit:
+        raise WalnutError(
+            f"cannot prune to {budget.limit:g} {budget.unit}: the narrowest this network goes is {least:.3g}"
+        )
+
+
+def _least_important_first(
+    network: Network, by: PruneBy, backward: Callable[[Network], None] | None = None
+) -> list[Block]:
+    """Every block that can go. Each layer keeps its best one."""
+    network, graph = _traced(network)
+    if by == "taylor":
+        assert backward
+        backward(network)
+    importance = {
+        "lamp": tp.importance.LAMPImportance(),
+        "depgraph": tp.importance.GroupMagnitudeImportance(p=2),  # of all the weights that go with a channel
+        "taylor": tp.importance.GroupTaylorImportance(),
+        "l1": tp.importance.GroupMagnitudeImportance(p=1, group_reduction="first"),  # of its own filter
+    }[by]
+    work, names = network.operations(STRIDE_PX), {module: name for name, module in network.named_modules()}
+    ranked = []
+    for root, group in _groups(network, graph):
+        scores: Tensor = importance(group)
+        # Importance alone levels all widths, so most of its cuts fall on wide layers that cost little.
+        saved = sum(work.get(dependency.target.module, 0) for dependency, _ in group) / root.out_channels
+        for channels in scores.argsort().split(BLOCK)[:-1]:
+            ranked.append((float(scores[channels].sum()) / saved**0.5, names[root], channels.tolist()))
+    return [(name, channels) for _, name, channels in sorted(ranked, key=lambda block: block[0])]
+
+
+def _without(network: Network, blocks: Sequence[Block]) -> Network:
+    network, graph = _traced(network)
+    for name in dict.fromkeys(name for name, _ in blocks):
+        channels = [channel for owner, some in blocks if owner == name for channel in some]
+        graph.get_pruning_group(network.get_submodule(name), tp.prune_conv_out_channels, channels).prune()
+    return network
+
+
+def _traced(network: Network) -> tuple[Network, tp.DependencyGraph]:
+    """A copy, and which of its layers depend on which."""
+    network = copy.deepcopy(network).cpu().eval().requires_grad_()
+    example = torch.zeros(1, 3, 2 * STRIDE_PX, 2 * STRIDE_PX)
+    return network, tp.DependencyGraph().build_dependency(
+        network, example, customized_pruners={ECA: _Widthless()}
+    )
+
+
+def _groups(network: Network, graph: tp.DependencyGraph) -> Iterator[tuple[nn.Conv2d, tp.Group]]:
+    """Each set of layers that must lose channels together, with a convolution whose outputs number them."""
+    # A Ghost's channels come in pairs, so its group must be numbered by the half that it derives from.
+    roots = [block.primary.conv for block in network.modules() if isinstance(block, Ghost)]
+    roots += [block.conv for block in network.modules() if isinstance(block, Conv) and block.conv.groups == 1]
+    seen = set()
+    for root in roots:
+        if root not in seen:
+            group = graph.get_pruning_group(root, tp.prune_conv_out_channels, list(range(root.out_channels)))
+            seen |= {link.target.module for link, _ in group if graph.is_out_channel_pruning_fn(link.handler)}
+            yield root, group

@@ -1,0 +1,1 @@
+"""The recipe format, and the shipped recipes."""

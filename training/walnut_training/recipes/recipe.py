@@ -1,0 +1,144 @@
+"""Recipes: TOML files that list the stages of a training run."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, PositiveFloat, PositiveInt, ValidationError, model_validator
+
+from walnut_edge.common.settings import Table
+from walnut_edge.common.toml_file import read_toml
+from walnut_edge.common.validation import first_fault
+from walnut_edge.detect.contract import Precision
+from walnut_edge.errors import WalnutError
+from walnut_training.nets.designs import NetworkName, Variant, design
+
+RECIPES = Path(__file__).parent
+
+PruneBy = Literal["lamp", "depgraph", "taylor", "l1"]
+Share = Annotated[float, Field(ge=0, le=1)]
+
+
+class Augmentation(Table):
+    """Shares are of all crops."""
+
+    mosaic: Share = 0.2
+    mirror: Share = 0.5
+    upside_down: Share = 0.1
+    zoom: float = Field(default=0.25, ge=0, le=0.9)  # scaled by 1 - zoom to 1 + zoom
+    shift: float = Field(
+        default=0.4, ge=0, le=0.5
+    )  # how far its chosen fruit is from the middle, in crop sides
+    rotate_deg: float = Field(default=0, ge=0, le=180)
+    perspective: float = Field(default=0, ge=0, le=0.3)  # the most that the scale changes from middle to edge
+    mixup: Share = 0
+    copy_paste: Share = 0
+    rescale: Share = 0.2  # scaled so that fruit has any size in `fruit_px`
+    fruit_px: tuple[PositiveFloat, PositiveFloat] = (8, 200)
+    harsh: Share = 0.25  # hard sun, deep shade, blur, noise, resampling, and blush turned green
+    rendered: Share = 0.1  # cut from rendered walnut canopies instead of photographs
+
+    @model_validator(mode="after")
+    def _smallest_first(self) -> Self:
+        if self.fruit_px[0] > self.fruit_px[1]:
+            raise ValueError("fruit_px must give the smaller size first")
+        return self
+
+
+class Distillation(Table):
+    teacher: str  # an earlier stage, or weights
+    kind: Literal["logit", "feature"] = "logit"
+    weight: PositiveFloat = 1.0
+    temperature: PositiveFloat = 1.0
+
+
+class Stage(Table):
+    """Build or load a network, prune it if asked, fit it, and export it."""
+
+    name: str = Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]*$")
+    network: NetworkName | None = None  # start from random weights,
+    start: str | None = None  # or from an earlier stage, or weights
+    variant: Variant = Field(default_factory=dict)  # changes to `network`
+    prune_to_gflops: PositiveFloat | None = None
+    prune_to_ms: PositiveFloat | None = None  # on one thread of this host, at this stage's precision
+    prune_by: PruneBy = "lamp"
+    distil: Distillation | None = None
+    precision: Precision = "fp32"
+
+    epochs: int = Field(ge=0)  # An epoch is one crop for each training photograph.
+    batch: int = Field(default=16, ge=2)
+    crop_px: int = Field(default=256, ge=64, multiple_of=32)
+    optimiser: Literal["muon", "sgd", "adamw", "adamax"] = "muon"
+    learning_rate: PositiveFloat = 0.004
+    final_rate_share: Share = 0  # of the learning rate, at the last step
+    momentum: float = Field(default=0.9, gt=0, lt=1)
+    weight_decay: float = Field(default=0.05, ge=0)
+    iou_alpha: float = Field(default=2.0, ge=1)  # 1 is plain CIoU
+    assignment: Literal["soft", "sharp"] = "soft"
+    blend_back: Share = 0  # of the starting weights, blended in at the end if that scores better
+    augment: Augmentation = Augmentation()
+    seed: int = Field(default=0, ge=0, lt=2**31)
+    checks: PositiveInt = 4  # how many times the stage is exported and scored, the last at its end
+
+    @model_validator(mode="after")
+    def _one_origin(self) -> Self:
+        if (self.network is None) == (self.start is None):
+            raise ValueError(f"stage {self.name} needs either `network` or `start`")
+        if self.prune_to_gflops and self.prune_to_ms:
+            raise ValueError(f"stage {self.name} has two budgets to prune to")
+        if self.blend_back and (self.network or self.prune_to_gflops or self.prune_to_ms):
+            raise ValueError(f"stage {self.name} can blend back only to a `start` that it does not prune")
+        if self.network:
+            try:
+                design(self.network, self.variant)
+            except ValidationError as error:
+                raise ValueError(f"variant of {self.network}: {first_fault(error)}") from None
+        elif self.variant:
+            raise ValueError(f"stage {self.name} cannot change the network that it starts from")
+        return self
+
+
+class Recipe(Table):
+    input_px: int = Field(default=640, ge=64, multiple_of=32)
+    scenes: PositiveInt = 1600  # rendered once, for stages that use them
+    stages: tuple[Stage, ...] = Field(min_length=1)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _share_defaults(cls, table: Any) -> Any:
+        """Keys under [defaults] apply to each stage that does not set them."""
+        match table:
+            case {"stages": list(stages), **rest} if isinstance(rest.get("defaults", {}), dict):
+                defaults: Any = rest.pop("defaults", {})
+                if unknown := defaults.keys() - Stage.model_fields.keys():
+                    raise ValueError(f"unknown key 'defaults.{min(unknown)}'")
+                # Each stage has its own seed, or a later one would replay an earlier one's batches.
+                return rest | {"stages": [_overlay({"seed": n} | defaults, s) for n, s in enumerate(stages)]}
+        return table
+
+    @model_validator(mode="after")
+    def _distinct_names(self) -> Self:
+        if len({stage.name for stage in self.stages}) < len(self.stages):
+            raise ValueError("two stages have the same name")
+        return self
+
+
+def _overlay(default: Any, own: Any) -> Any:
+    if isinstance(default, dict) and isinstance(own, dict):
+        return default | {key: _overlay(default.get(key), value) for key, value in own.items()}
+    return own
+
+
+def shipped_recipes(folder: Path = RECIPES) -> list[str]:
+    return sorted(path.stem for path in folder.glob("*.toml"))
+
+
+def find_recipe(name_or_path: str, folder: Path = RECIPES) -> Path:
+    names = shipped_recipes(folder)
+    path = folder / f"{name_or_path}.toml" if name_or_path in names else Path(name_or_path)
+    if not path.is_file():
+        raise WalnutError(f"{name_or_path}: neither a file nor a shipped recipe ({', '.join(names)})")
+    return path
+
+
+def read_recipe(name_or_path: str) -> Recipe:
+    return read_toml(find_recipe(name_or_path), Recipe)

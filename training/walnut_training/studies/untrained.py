@@ -1,0 +1,49 @@
+"""A recipe's networks with random weights, to size and time without training them."""
+
+from pathlib import Path
+
+import torch
+
+from walnut_training.data.batches import make_batch
+from walnut_training.data.dataset import Dataset
+from walnut_training.data.pool import Pool
+from walnut_training.export.onnx_file import export_unscored
+from walnut_training.nets.network import Network
+from walnut_training.nets.weights import Model, Origin, fresh, load_for
+from walnut_training.recipes.recipe import Recipe, Stage
+from walnut_training.train.prune_stage import pruned_for
+
+
+def untrained_files(recipe: Recipe, data: Dataset, folder: Path) -> dict[str, Path]:
+    """Each stage's exported model. Stages with the same network share a file."""
+    pool = Pool(data.train[:: max(len(data.train) // 16, 1)], [], recipe.input_px, torch.device("cpu"))
+    models: dict[str, Model] = {}
+    files: dict[str, Path] = {}
+    made: dict[str, str] = {}
+    for stage in recipe.stages:
+        small = stage.model_copy(update={"crop_px": 64, "batch": 8})
+        shape = stage.model_dump_json(
+            include={"network", "variant", "start", "prune_to_gflops", "prune_to_ms", "prune_by", "precision"}
+        )
+        if (twin := made.setdefault(shape, stage.name)) != stage.name:
+            models[stage.name], files[stage.name] = models[twin], files[twin]
+            continue
+        torch.manual_seed(stage.seed)
+        if stage.start:
+            model = models.get(stage.start) or load_for(stage.start, data.classes)
+        else:
+            model = fresh(Origin.of(stage, data.classes, recipe.input_px))
+            _settle_norms(model.network, small, pool)
+        if (network := pruned_for(small, model.network, pool, recipe.input_px)) is not model.network:
+            _settle_norms(network, small, pool)
+            model = Model(network, model.origin)
+        models[stage.name], files[stage.name] = model, folder / f"{stage.name}.onnx"
+        export_unscored(model, data, files[stage.name], stage.precision)
+    return files
+
+
+@torch.no_grad()
+def _settle_norms(network: Network, stage: Stage, pool: Pool) -> None:
+    """Fit the batch norms to one batch. Random activations would fade to denormal numbers, which are slow."""
+    torch.optim.swa_utils.update_bn([make_batch(pool, stage, 0)[0]], network)
+    network.eval()

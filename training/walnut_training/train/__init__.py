@@ -1,0 +1,1 @@
+"""Running a recipe: the fit loop, its losses, and the run folder."""

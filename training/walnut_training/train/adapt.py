@@ -1,0 +1,93 @@
+"""Fine-tuning on a grower's own photographs: a recipe of one stage, sized to the data."""
+
+import math
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from walnut_edge import Detector
+from walnut_edge.common.text_table import table
+from walnut_edge.detect.contract import Accuracy, Precision
+from walnut_edge.detect.shipped import is_shipped
+from walnut_training.data.dataset import LONE_CLASS, Dataset, Split
+from walnut_training.data.tiles import tile_count
+from walnut_training.data.training_data import TrainingData
+from walnut_training.export.onnx_file import export
+from walnut_training.nets.weights import find_weights, load_weights
+from walnut_training.recipes.recipe import Augmentation, Recipe, Stage
+from walnut_training.scoring.evaluate import evaluate
+from walnut_training.train.run import Run, stage_file
+
+NAME = "adapted"
+BATCH = 16
+# Few pictures are soon learnt by heart, and very many would take a CPU all day.
+CROPS_A_PICTURE, LEAST_STEPS, MOST_STEPS = 100, 600, 4000
+FEW_PICTURES, BLEND_BACK = 500, 0.35
+
+
+@dataclass(frozen=True)
+class Outcome:
+    model: Path
+    thresholds: tuple[float, float]
+    before: Accuracy
+    after: Accuracy
+
+
+def adapt(
+    start: str,
+    data: Dataset,
+    folder: Path,
+    device: torch.device,
+    memory_gb: float | None = None,
+    steps: int | None = None,
+    precision: Precision | None = None,
+) -> Outcome:
+    weights = find_weights(start)
+    model = load_weights(weights)
+    origin = model.origin
+    pictures = tile_count(data.train, origin.input_px, origin.fruit_px)
+    steps = steps or min(max(pictures * CROPS_A_PICTURE // BATCH, LEAST_STEPS), MOST_STEPS)
+    stage = Stage(
+        name=NAME,
+        start=start if is_shipped(start) else str(weights.resolve()),
+        precision=precision or ("int8" if origin.network == "plain" else "fp32"),
+        epochs=math.ceil(steps / math.ceil(pictures / BATCH)),
+        batch=BATCH,
+        crop_px=min(192, origin.input_px),
+        learning_rate=0.0005,
+        assignment="sharp",
+        blend_back=BLEND_BACK if pictures < FEW_PICTURES else 0,
+        augment=Augmentation(rescale=0.15, fruit_px=origin.fruit_px, harsh=0.15, rendered=0),
+        checks=1,
+    )
+    recipe = Recipe(input_px=origin.input_px, stages=(stage,))
+    Run(recipe, TrainingData(recipe, data, folder, device, memory_gb), folder, score_start=False).finish()
+
+    # The old model may know nothing of the data's classes, so both are asked only to find the fruit.
+    held_out, adapted = _as_one_class(data.val), stage_file(folder, NAME, ".onnx")
+    old = Path(start) if is_shipped(start) else folder / "before.onnx"
+    if not is_shipped(start):
+        export(model, replace(data, val=held_out), old)
+    first, second = Detector(str(old)), Detector(adapted)
+    before, after = (evaluate(each, held_out).accuracy(each.info.threshold) for each in (first, second))
+    return Outcome(adapted, (first.info.threshold, second.info.threshold), before, after)
+
+
+def comparison(outcome: Outcome) -> str:
+    rows: list[tuple[str, ...]] = [("", "threshold", "P", "R", "F1", "mAP50", "mAP50-95", "count error")]
+    for name, threshold, score in zip(
+        ("before", "after"), outcome.thresholds, (outcome.before, outcome.after), strict=True
+    ):
+        figures = (score.precision, score.recall, score.f1, score.map50, score.map50_95, score.count_error)
+        rows.append((name, f"{threshold:g}", *(f"{figure:.1f}" for figure in figures)))
+    return (
+        f"On the {outcome.after.images} held-out pictures of {outcome.after.data}, "
+        f"which also helped to choose the new model and its threshold:\n{table(rows)}"
+    )
+
+
+def _as_one_class(split: Split) -> Split:
+    examples = [replace(example, class_ids=np.zeros_like(example.class_ids)) for example in split.examples]
+    return Split(split.name, LONE_CLASS, examples)

@@ -1,0 +1,66 @@
+"""Training in several processes under `torchrun`.
+
+The first leads: it alone prunes, scores and writes the run. It sends the others each stage to help fit,
+so hosts need the same data but no shared disk.
+"""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import timedelta
+
+import torch
+from torch import distributed
+
+from walnut_training.nets.network import Network
+from walnut_training.recipes.recipe import Stage
+
+PATIENCE = timedelta(hours=6)  # The others wait while the leader scores a model on a large `val`.
+
+
+@dataclass(frozen=True)
+class Job:
+    stage: Stage
+    network: Network
+    teacher: Network | None
+    checkpoint: bytes | None
+    data: str  # the fingerprint of the leader's `train`
+
+
+@contextmanager
+def joined(device_type: str) -> Iterator[torch.device]:
+    """This process's device. Without torchrun it trains alone."""
+    if int(os.environ.get("WORLD_SIZE", 1)) == 1:
+        yield torch.device(device_type)
+        return
+    device = torch.device(f"cuda:{os.environ['LOCAL_RANK']}" if device_type == "cuda" else "cpu")
+    if device_type == "cuda":
+        torch.cuda.set_device(device)
+    distributed.init_process_group("nccl" if device_type == "cuda" else "gloo", timeout=PATIENCE)
+    try:
+        yield device
+        if rank() == 0:
+            send(None)
+    finally:
+        distributed.destroy_process_group()
+
+
+def rank() -> int:
+    return distributed.get_rank() if distributed.is_initialized() else 0
+
+
+def size() -> int:
+    return distributed.get_world_size() if distributed.is_initialized() else 1
+
+
+def send(job: Job | None) -> None:
+    """From the leader. None dismisses the others."""
+    if size() > 1:
+        distributed.broadcast_object_list([job])
+
+
+def receive() -> Job | None:
+    slot: list[Job | None] = [None]
+    distributed.broadcast_object_list(slot)
+    return slot[0]

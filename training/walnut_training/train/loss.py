@@ -1,0 +1,91 @@
+"""The detection loss: which priors answer for which fruit, and how wrong their scores and boxes are."""
+
+import math
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from walnut_edge.detect.contract import Level, priors
+from walnut_training.recipes.recipe import Stage
+
+EPSILON = 1e-7
+MAX_ANCHOR_RATIO = 3.0  # An anchor this much larger or smaller than a fruit cannot answer for it.
+BOX_WEIGHT = 2.0
+# The power of IoU that ranks a fruit's candidates, and the IoU that earns the best of them a score of 1.
+# A pixel's error costs a small nut much of its IoU, so `sharp` stops asking for more at 0.7.
+ASSIGNMENTS = {"soft": (2, 1.0), "sharp": (5, 0.7)}
+
+
+def decode(offsets: Tensor, prior: Tensor) -> Tensor:
+    """The contract's decoding, differentiable: (..., 4) offsets and (..., 5) priors to corner boxes."""
+    s = 2 * offsets.sigmoid()
+    centre = prior[..., :2] + (s[..., :2] - 1) * prior[..., 4:]
+    half = prior[..., 2:4] * s[..., 2:] ** 2 / 2
+    return torch.cat([centre - half, centre + half], -1)
+
+
+def alpha_ciou(a: Tensor, b: Tensor, alpha: float) -> tuple[Tensor, Tensor]:
+    """For corner boxes: 1 - IoU^alpha + (distance² / diagonal²)^alpha + (beta v)^alpha, and the IoU."""
+    size_a, size_b = a[..., 2:] - a[..., :2], b[..., 2:] - b[..., :2]
+    shared = (torch.minimum(a[..., 2:], b[..., 2:]) - torch.maximum(a[..., :2], b[..., :2])).relu().prod(-1)
+    iou = shared / (size_a.prod(-1) + size_b.prod(-1) - shared + EPSILON)
+    hull = torch.maximum(a[..., 2:], b[..., 2:]) - torch.minimum(a[..., :2], b[..., :2])
+    apart = (a[..., :2] + a[..., 2:] - b[..., :2] - b[..., 2:]) / 2
+    distance = apart.square().sum(-1) / (hull.square().sum(-1) + EPSILON)
+    shape_a, shape_b = (torch.atan(size[..., 0] / (size[..., 1] + EPSILON)) for size in (size_a, size_b))
+    v = (2 / math.pi * (shape_a - shape_b)) ** 2
+    beta = (v / (1 - iou + v + EPSILON)).detach()
+    return 1 - iou**alpha + distance**alpha + (beta * v) ** alpha, iou
+
+
+class DetectionLoss:
+    def __init__(self, levels: tuple[Level, ...], stage: Stage, device: torch.device) -> None:
+        crop_px = stage.crop_px
+        self.priors = torch.from_numpy(priors(levels, crop_px, crop_px)).to(device)  # (N, 5)
+        self._alpha = stage.iou_alpha
+        self._iou_power, self._full_iou = ASSIGNMENTS[stage.assignment]
+        # One row for each anchor of each level: its first prior, stride, cells a side and anchors a cell.
+        rows, first = [], 0
+        for level in levels:
+            cells, anchors = crop_px // level.stride_px, len(level.anchors_px)
+            rows += [(first + anchor, level.stride_px, cells, anchors) for anchor in range(anchors)]
+            first += cells * cells * anchors
+        self._grids = torch.tensor(rows, device=device).T[..., None]  # (4, A, 1)
+        self._square = torch.tensor([[0, 0], [1, 0], [0, 1], [1, 1]], device=device)
+
+    def __call__(self, logits: Tensor, offsets: Tensor, targets: Tensor) -> dict[str, Tensor]:
+        """Network outputs, and (M, 6) targets: crop, x1, y1, x2, y2, class."""
+        boxes = targets[:, None, 1:5]
+        index, allowed = self._candidates(boxes)  # (M, K) each
+        crop, class_id = (targets[:, column, None].long().expand_as(index) for column in (0, 5))
+        box_loss, iou = alpha_ciou(decode(offsets[crop, index], self.priors[index]), boxes, self._alpha)
+
+        with torch.no_grad():
+            # A prior that two fruit claim goes to the one that it fits better.
+            slot = crop * logits.shape[1] + index
+            claim = torch.where(allowed, iou + EPSILON, 0)
+            best = claim.new_zeros(logits.shape[:2].numel()).scatter_reduce(
+                0, slot.ravel(), claim.ravel(), "amax"
+            )
+            iou = claim * (claim == best[slot])
+            # Task alignment: the candidates that already score and fit best are asked to score highest.
+            aligned = logits[crop, index, class_id].sigmoid().sqrt() * iou**self._iou_power
+            fit = (iou.amax(1, keepdim=True) / self._full_iou).clamp_max(1)
+            quality = aligned / aligned.amax(1, keepdim=True).clamp_min(1e-20) * fit
+            wanted = torch.zeros_like(logits).index_put((crop, index, class_id), quality, accumulate=True)
+            total = quality.sum().clamp_min(len(logits))
+
+        score_loss = functional.binary_cross_entropy_with_logits(logits, wanted.clamp_max(1), reduction="sum")
+        return {"score": score_loss / total, "box": BOX_WEIGHT * (box_loss * quality).sum() / total}
+
+    def _candidates(self, boxes: Tensor) -> tuple[Tensor, Tensor]:
+        """For (M, 1, 4) boxes: every anchor of the four nearest cells of each level, and which may answer."""
+        first, stride, cells, anchors = self._grids
+        centre, size = (boxes[..., :2] + boxes[..., 2:]) / 2, boxes[..., 2:] - boxes[..., :2]
+        cell = (centre / stride - 0.5).floor().long()[:, :, None] + self._square  # (M, A, 4, 2)
+        on_grid = ((cell >= 0) & (cell < cells[..., None])).all(-1)
+        index = torch.where(on_grid, first + (cell[..., 1] * cells + cell[..., 0]) * anchors, 0).flatten(1)
+        misfit = (size.amax(-1) / self.priors[index, 2:4].amax(-1)).log().abs()
+        misfit = torch.where(on_grid.flatten(1), misfit, math.inf)
+        return index, misfit <= misfit.amin(1, keepdim=True).clamp_min(math.log(MAX_ANCHOR_RATIO))

@@ -1,0 +1,48 @@
+"""Refuses at the start what would otherwise stop a late stage, hours into a run."""
+
+from collections.abc import Collection
+
+from walnut_edge.errors import WalnutError
+from walnut_training.nets.weights import Model, Origin, fresh, load_for
+from walnut_training.prune.budget import budget_of
+from walnut_training.prune.channels import check_reach
+from walnut_training.recipes.recipe import Recipe
+from walnut_training.train import distributed
+from walnut_training.train.distillation import can_teach
+
+
+def check_recipe(recipe: Recipe, classes: tuple[str, ...], started: Collection[str] = ()) -> None:
+    """Builds each stage's network, at its width before any pruning. Started stages have passed already."""
+    models: dict[str, Model] = {}
+    ceilings: dict[str, dict[str, float]] = {}  # what earlier pruning brings each stage under, by unit
+
+    def known(name: str) -> Model:
+        return models.get(name) or load_for(name, classes)
+
+    for stage in recipe.stages:
+        model = known(stage.start) if stage.start else fresh(Origin.of(stage, classes, recipe.input_px))
+        models[stage.name], ceilings[stage.name] = model, dict(ceilings.get(str(stage.start), {}))
+        try:
+            if stage.distil and not can_teach(
+                known(stage.distil.teacher).network.levels, model.network.levels
+            ):
+                raise WalnutError(f"its teacher {stage.distil.teacher} has a different head")
+            if stage.augment.rendered and len(classes) > 1:
+                raise WalnutError(
+                    "rendered scenes have one class: set augment.rendered = 0, or --merge-classes"
+                )
+            if stage.batch % distributed.size() or stage.batch < 2 * distributed.size():
+                raise WalnutError(
+                    f"a batch of {stage.batch} cannot give {distributed.size()} processes two or more each"
+                )
+            if budget := budget_of(stage, recipe.input_px):
+                if not model.origin.design().prunable:
+                    raise WalnutError(f"this {model.origin.network} has blocks that pruning cannot follow")
+                if stage.name not in started:
+                    cost = ceilings[stage.name].get(budget.unit) or budget.cost(model.network)
+                    if cost <= budget.limit:
+                        raise WalnutError(f"nothing to prune, at {cost:.3g} {budget.unit} already")
+                    check_reach(model.network, budget)
+                ceilings[stage.name][budget.unit] = budget.limit
+        except WalnutError as error:
+            raise WalnutError(f"stage {stage.name}: {error}") from None

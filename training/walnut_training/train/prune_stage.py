@@ -1,0 +1,29 @@
+"""Pruning as a stage asks for it: to its budget, by its ranking, on its data."""
+
+import torch
+
+from walnut_training.data.batches import make_batch
+from walnut_training.data.pool import Pool
+from walnut_training.nets.network import Network
+from walnut_training.prune.budget import budget_of
+from walnut_training.prune.channels import prune
+from walnut_training.recipes.recipe import Stage
+from walnut_training.train.loss import DetectionLoss
+
+GRADIENT_BATCHES = 8
+
+
+def pruned_for(stage: Stage, network: Network, pool: Pool, input_px: int) -> Network:
+    """The network itself if the stage has no budget."""
+    if budget := budget_of(stage, input_px):
+        return prune(network, budget, stage.prune_by, lambda twin: accumulate_gradients(twin, stage, pool))
+    return network
+
+
+def accumulate_gradients(network: Network, stage: Stage, pool: Pool) -> None:
+    """Of the detection loss over a few batches, for a network on the CPU."""
+    loss = DetectionLoss(network.levels, stage, torch.device("cpu"))
+    for step in range(GRADIENT_BATCHES):
+        images, targets = make_batch(pool, stage, step)
+        logits, offsets = network(images.cpu())
+        torch.autograd.backward(list(loss(logits, offsets, targets.cpu()).values()))
