@@ -21,7 +21,7 @@ _DISTRIBUTION: Final = "walnut-edge"
 _EXTRAS: Final = {
     "matplotlib": "bench",
     "pycocotools": "eval",
-    **dict.fromkeys(("onnx", "safetensors", "torch", "torch_pruning", "tqdm"), "train"),
+    **dict.fromkeys(("onnx", "safetensors", "torch", "torch_pruning", "transformers"), "train"),
 }
 
 

@@ -10,7 +10,7 @@ from urllib.parse import urlencode, urlsplit
 from walnut_edge.errors import WalnutError
 
 if TYPE_CHECKING:
-    from walnut_edge.service.replies import LiveResult, UploadResult
+    from walnut_edge.api.schemas import LiveResult, UploadResult
 
 _NETWORK_S = 5.0
 

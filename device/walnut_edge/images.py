@@ -2,7 +2,7 @@
 
 import io
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO, Final, NoReturn, cast
@@ -168,16 +168,57 @@ def find_images(paths: Iterable[str | Path]) -> list[Path]:
     return list(found)
 
 
-def _images_under(folder: Path) -> Iterable[Path]:
-    def refuse(error: OSError) -> NoReturn:
+def walk_folder(
+    top: Path, *, follow_links: bool = False, skip: Callable[[Path, list[Path]], bool] | None = None
+) -> Iterator[list[Path]]:
+    """Yields the files of `top` and of each folder below it, one list a folder. Hidden names are left out.
+
+    A folder for which `skip(folder, files)` is true is left out with everything below it. A folder that
+    several links lead to is visited once. One that cannot be read raises `OSError`.
+    """
+
+    def reraise(error: OSError) -> NoReturn:
+        raise error
+
+    visited = set()
+    for parent, folders, names in os.walk(top, onerror=reraise, followlinks=follow_links):
+        # macOS writes a hidden "._" file beside each real one.
+        files = [Path(parent, name) for name in names if not name.startswith(".")]
+        real_path = os.path.realpath(parent)
+        if real_path in visited or (skip and skip(Path(parent), files)):
+            folders.clear()
+            continue
+        visited.add(real_path)
+        folders[:] = sorted(name for name in folders if not name.startswith(HIDDEN_PREFIXES))
+        yield files
+
+
+def _images_under(folder: Path) -> Iterator[Path]:
+    try:
+        for files in walk_folder(folder):
+            unmarked = [file for file in files if not file.name.endswith(MARKED_SUFFIX)]
+            readable = {file.stem for file in unmarked if file.suffix.lower() in SUFFIXES}
+            for file in unmarked:
+                suffix = file.suffix.lower()
+                has_readable_copy = suffix in ORIGINAL_SUFFIXES and file.stem in readable
+                if suffix in _PICTURE_SUFFIXES and not has_readable_copy:
+                    yield file
+    except OSError as error:
         raise ImageError(f"{error.filename}: {error.strerror}") from error
 
-    # Hidden files are macOS's "._" companions.
-    for parent, folders, names in os.walk(folder, onerror=refuse):
-        folders[:] = [name for name in folders if not name.startswith(HIDDEN_PREFIXES)]
-        files = [Path(parent, name) for name in names if name[0] != "." and not name.endswith(MARKED_SUFFIX)]
-        readable = {file.stem for file in files if file.suffix.lower() in SUFFIXES}
-        for file in files:
-            suffix = file.suffix.lower()
-            if suffix in _PICTURE_SUFFIXES and not (suffix in ORIGINAL_SUFFIXES and file.stem in readable):
-                yield file
+
+def relative_paths(images: Sequence[Path], tops: Iterable[Path] = ()) -> dict[Path, Path]:
+    """Each image's path below the folder that they and `tops` all share."""
+    folders = {parent: parent.resolve() for parent in {image.parent for image in images}}
+    root = os.path.commonpath([*folders.values(), *(top.resolve() for top in tops)])
+    return {image: folders[image.parent].relative_to(root) / image.name for image in images}
+
+
+def marked_paths(images: Sequence[Path], out: Path) -> dict[Path, Path]:
+    """Where each image's marked picture goes. Keeping folders and whole names means that no two collide."""
+    targets = {image: out / f"{name}{MARKED_SUFFIX}" for image, name in relative_paths(images).items()}
+    inputs = {os.path.realpath(image) for image in images}
+    for target in targets.values():
+        if os.path.realpath(target) in inputs:
+            raise WalnutError(f"{target} is an input and would be overwritten; choose another --out")
+    return targets

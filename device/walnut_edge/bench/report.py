@@ -13,7 +13,7 @@ import cv2
 from walnut_edge.bench.daemon import Served
 from walnut_edge.bench.timing import Spread
 from walnut_edge.common import board
-from walnut_edge.detect.runtime import usable_cores
+from walnut_edge.common.parallel import usable_cores
 
 
 @dataclass(frozen=True)

@@ -27,9 +27,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from walnut_edge.capture.provenance import crop_of
+    from walnut_edge.capture.crop_tag import crop_of
+    from walnut_edge.geometry.checkerboard import find_corners, solve
     from walnut_edge.images import find_images, read_image
-    from walnut_edge.locate.checkerboard import find_corners, solve
 
     if args.out.exists() and not args.force:
         raise WalnutError(f"{args.out} exists: give --force to replace it")

@@ -47,8 +47,8 @@ def run(args: argparse.Namespace) -> int:
     from walnut_edge.detect.detector import Detector
     from walnut_edge.detect.scale import Scanner
     from walnut_edge.imaging import draw
+    from walnut_edge.imaging.photo_quality import still_flaw
     from walnut_edge.labels.prelabels import Prelabels
-    from walnut_edge.locate.stills import still_flaw
 
     if args.format and not args.labels:
         raise WalnutError("--format needs --labels DIR")
@@ -56,7 +56,7 @@ def run(args: argparse.Namespace) -> int:
     workers, tile_workers = parallel.share_cores(len(paths))
     detector = Detector(args.model, threads=1)
     scanner = Scanner(detector, args.threshold, args.scale, tile_workers)
-    marked = parallel.marked_paths(paths, args.out) if args.out else {}
+    marked = images.marked_paths(paths, args.out) if args.out else {}
     labels = (
         Prelabels(paths, args.paths, args.labels, args.format or "voc", detector.info)
         if args.labels

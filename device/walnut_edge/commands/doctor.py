@@ -18,9 +18,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from walnut_edge.upkeep.checks import CHECKS, report
-    from walnut_edge.upkeep.device import Device
-    from walnut_edge.upkeep.support import write_bundle
+    from walnut_edge.diagnostics.checks import CHECKS, report
+    from walnut_edge.diagnostics.device import Device
+    from walnut_edge.diagnostics.support_bundle import write_bundle
 
     if unknown := set(args.only) - set(CHECKS):
         raise WalnutError(f"no check is named '{min(unknown)}': there are {', '.join(CHECKS)}")

@@ -9,7 +9,7 @@ import socket
 import subprocess
 from pathlib import Path
 
-from walnut_edge.upkeep import installed
+from walnut_edge.diagnostics import installed
 
 HOSTS = {"network": "0.0.0.0", "loopback": "127.0.0.1"}
 
@@ -23,8 +23,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from walnut_edge.service.config import load_config, url
-    from walnut_edge.upkeep.change import change_config, check_writable
+    from walnut_edge.api.config import load_config, url
+    from walnut_edge.diagnostics.edit_config import change_config, check_writable
 
     check_writable(args.config)
     config, changes = load_config(args.config), {}

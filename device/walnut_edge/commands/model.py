@@ -9,8 +9,8 @@ import hashlib
 from pathlib import Path
 
 from walnut_edge.common.files import write_whole
+from walnut_edge.diagnostics import installed
 from walnut_edge.errors import WalnutError
-from walnut_edge.upkeep import installed
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -24,11 +24,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    from walnut_edge.api.config import load_config
     from walnut_edge.detect.detector import Detector
     from walnut_edge.detect.shipped import is_shipped
-    from walnut_edge.service.config import load_config
-    from walnut_edge.upkeep.change import change_config, check_writable
-    from walnut_edge.upkeep.known_answer import known_answer
+    from walnut_edge.diagnostics.edit_config import change_config, check_writable
+    from walnut_edge.diagnostics.self_test import known_answer
 
     check_writable(args.config)
     config = load_config(args.config)

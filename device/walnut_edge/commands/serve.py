@@ -22,9 +22,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from walnut_edge.service.config import load_config
-    from walnut_edge.service.daemon import serve
-    from walnut_edge.service.fault_log import FaultLog
+    from walnut_edge.api.config import load_config
+    from walnut_edge.api.daemon import serve
+    from walnut_edge.pipeline.fault_log import FaultLog
 
     options = {key: getattr(args, key) for key in ("source", "model", "host", "port")}
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")

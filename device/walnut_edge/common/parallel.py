@@ -3,19 +3,19 @@
 import math
 import os
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
-from pathlib import Path
 from typing import Final, TypeVar
-
-from walnut_edge.detect.runtime import usable_cores
-from walnut_edge.errors import WalnutError
-from walnut_edge.images import MARKED_SUFFIX
 
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
 
 _MAX_PICTURES: Final = 8  # In work at once. Each is held decoded.
+
+
+def usable_cores() -> int:
+    """The cores that this process may run on, which `taskset` or a container can restrict."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def share_cores(pictures: int) -> tuple[int, int]:
@@ -43,20 +43,3 @@ def in_order(
         pool.shutdown()
     finally:
         pool.shutdown(cancel_futures=True)
-
-
-def relative_paths(images: Sequence[Path], tops: Iterable[Path] = ()) -> dict[Path, Path]:
-    """Each image's path below the folder that they and `tops` all share."""
-    folders = {parent: parent.resolve() for parent in {image.parent for image in images}}
-    root = os.path.commonpath([*folders.values(), *(top.resolve() for top in tops)])
-    return {image: folders[image.parent].relative_to(root) / image.name for image in images}
-
-
-def marked_paths(images: Sequence[Path], out: Path) -> dict[Path, Path]:
-    """Where each image's marked picture goes. Keeping folders and whole names means that no two collide."""
-    targets = {image: out / f"{name}{MARKED_SUFFIX}" for image, name in relative_paths(images).items()}
-    inputs = {os.path.realpath(image) for image in images}
-    for target in targets.values():
-        if os.path.realpath(target) in inputs:
-            raise WalnutError(f"{target} is an input and would be overwritten; choose another --out")
-    return targets

@@ -6,6 +6,7 @@ from typing import Any, Protocol
 
 from numpy.typing import NDArray
 
+from walnut_edge.common.parallel import usable_cores
 from walnut_edge.errors import WalnutError
 
 
@@ -15,11 +16,6 @@ class Session(Protocol):
     def run(self, output_names: Any, input_feed: dict[str, NDArray[Any]]) -> list[NDArray[Any]]: ...
     def get_inputs(self) -> list[Any]: ...
     def get_modelmeta(self) -> Any: ...
-
-
-def usable_cores() -> int:
-    """The cores that this process may run on, which `taskset` or a container can restrict."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def default_threads() -> int:

@@ -13,11 +13,11 @@ from numpy.typing import NDArray
 from pydantic_core import to_json
 
 from walnut_edge.common.files import write_whole
-from walnut_edge.common.parallel import relative_paths
 from walnut_edge.detect.contract import ModelInfo
 from walnut_edge.detect.detector import Detections
 from walnut_edge.detect.results import printable
 from walnut_edge.errors import WalnutError
+from walnut_edge.images import relative_paths
 
 _SUFFIXES: Final = {"yolo": ".txt", "voc": ".xml"}  # of the formats with a file for each picture
 _SHARED_FILES: Final = {"coco": "annotations/instances_default.json", "label-studio": "tasks.json"}

@@ -11,14 +11,13 @@ from typing import Final
 from pydantic import BaseModel, ValidationError
 
 from walnut_edge.common.files import sha256, write_whole
-from walnut_edge.common.parallel import marked_paths
 from walnut_edge.detect.results import Detection, ImageSize, printable, result
 from walnut_edge.detect.scale import Scanner
 from walnut_edge.errors import WalnutError
-from walnut_edge.images import MARKED_SUFFIX, read_image
+from walnut_edge.images import MARKED_SUFFIX, marked_paths, read_image
 from walnut_edge.imaging import draw
-from walnut_edge.locate.fitness import Flaw
-from walnut_edge.locate.stills import still_flaw
+from walnut_edge.imaging.photo_quality import still_flaw
+from walnut_edge.imaging.quality import Flaw
 from walnut_edge.survey.position import Position, read_position
 
 _MARKED_PX: Final = 2736  # Half a 20 MP photograph, which keeps 20 px nuts plain to see.

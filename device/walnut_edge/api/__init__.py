@@ -1,0 +1,1 @@
+"""The daemon: its config, its process, and the HTTP API that serves the pipeline's snapshots."""

@@ -1,0 +1,113 @@
+"""Who may talk to the daemon."""
+
+import hmac
+import ipaddress
+import re
+from urllib.parse import parse_qs
+
+from fastapi import Request, Response
+from fastapi.responses import RedirectResponse
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from walnut_edge.api.config import Config
+from walnut_edge.api.pages import static
+from walnut_edge.api.problems import Code, Fault
+
+PROBES = ("/health/live", "/health/ready")
+PAGES = ("/", "/docs")
+COOKIE_S = 30 * 24 * 3600
+MAX_FORM_BYTES = 1024
+REPLY_HEADERS = [
+    (b"cache-control", b"no-store"),
+    (b"x-content-type-options", b"nosniff"),
+    # Browsers send no Origin when a page embeds a picture, so the reply itself must forbid that.
+    (b"cross-origin-resource-policy", b"same-origin"),
+    (
+        b"content-security-policy",
+        b"default-src 'self'; img-src data:; style-src 'self' 'unsafe-inline'; "
+        b"form-action 'self'; frame-ancestors 'none'",
+    ),
+]
+NEEDS_TOKEN = Fault(Code.UNAUTHORIZED, "send the token as 'Authorization: Bearer TOKEN'")
+WRONG_TOKEN = Fault(Code.UNAUTHORIZED, "the token is wrong")
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host.strip("[]")).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+class Guard:
+    """ASGI middleware that keeps out other sites' pages, and callers without the token if there is one."""
+
+    def __init__(self, app: ASGIApp, config: Config) -> None:
+        self._app = app
+        self._hosts = {host.lower() for host in (config.host, *config.allowed_hosts)}
+        self._token = config.token.get_secret_value() if config.token else ""
+        # Browsers send a cookie to every port of a host, so it does not hold the token itself.
+        self._cookie = hmac.digest(self._token.encode(), b"cookie", "sha256").hex()
+        self._cookie_name = f"walnut_{config.port}"
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                message["headers"] = [*message["headers"], *REPLY_HEADERS]
+            await send(message)
+
+        answer = await self._intercept(Request(scope, receive)) if scope["type"] == "http" else None
+        await (answer or self._app)(scope, receive, send_with_headers)
+
+    async def _intercept(self, request: Request) -> Response | None:
+        path = request.scope["path"]
+        if objection := self._foreign(request):
+            return Fault(Code.FORBIDDEN, objection).response()
+        if not self._token or path in PROBES:
+            return None
+        if (request.method, path) == ("POST", "/login"):
+            return await self._log_in(request)
+        scheme, _, offered = request.headers.get("authorization", "").partition(" ")
+        if scheme.lower() == "bearer" and _same(offered, self._token):
+            return None
+        if _same(request.cookies.get(self._cookie_name, ""), self._cookie):
+            return None
+        if path in PAGES and "text/html" in request.headers.get("accept", ""):
+            return _ask_for_token()
+        return (WRONG_TOKEN if scheme.lower() == "bearer" and offered else NEEDS_TOKEN).response()
+
+    def _foreign(self, request: Request) -> str | None:
+        headers = request.headers
+        authority = headers.get("host", "").lower()
+        host = re.sub(r":\d+$", "", authority)
+        # Any site can point its own name at 127.0.0.1. That gains it nothing where a token is needed.
+        if not (self._token or is_loopback(host) or host in self._hosts):
+            return f"the host {host!r} is not in allowed_hosts"
+        origin = headers.get("origin")
+        other_origin = origin is not None and origin.lower().partition("://")[2] != authority
+        other_site = headers.get("sec-fetch-site") in ("same-site", "cross-site")
+        followed_link = headers.get("sec-fetch-dest") == "document" and request.scope["path"] in PAGES
+        if other_origin or (other_site and not followed_link):
+            return "requests from another site's page are refused"
+        return None
+
+    async def _log_in(self, request: Request) -> Response:
+        headers = request.headers
+        if "transfer-encoding" in headers or int(headers.get("content-length", 0)) > MAX_FORM_BYTES:
+            return NEEDS_TOKEN.response()
+        form = parse_qs((await request.body()).decode("latin-1"))
+        if not _same(form.get("token", [""])[0].strip(), self._token):
+            return _ask_for_token(refused=True)
+        response = RedirectResponse("/", 303)
+        response.set_cookie(self._cookie_name, self._cookie, COOKIE_S, httponly=True, samesite="strict")
+        return response
+
+
+def _ask_for_token(refused: bool = False) -> Response:
+    form = static("login.html")
+    shown = form.replace(b'role="alert" hidden', b'role="alert"') if refused else form
+    return Response(shown, 401, {"WWW-Authenticate": "Bearer"}, "text/html")
+
+
+def _same(offered: str, secret: str) -> bool:
+    return hmac.compare_digest(offered.encode(), secret.encode())

@@ -1,0 +1,1 @@
+"""Checks an installed device (`walnut doctor`) and changes its config safely."""

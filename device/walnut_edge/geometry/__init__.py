@@ -1,0 +1,1 @@
+"""Camera calibration, and the position of each fruit in metres."""

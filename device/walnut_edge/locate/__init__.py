@@ -1,1 +1,0 @@
-"""From boxes to targets: whether a frame can be believed, which fruit is which, and where it is."""

@@ -1,1 +1,0 @@
-"""The daemon: one pipeline that watches a source, and an HTTP API that reads its snapshots."""

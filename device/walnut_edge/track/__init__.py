@@ -1,0 +1,1 @@
+"""Gives each fruit an id that lasts from frame to frame while the camera moves."""

@@ -1,1 +1,0 @@
-"""Looking after an installed device: checking it, and changing its settings safely."""

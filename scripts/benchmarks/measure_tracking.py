@@ -1,0 +1,170 @@
+#!/usr/bin/env python3
+"""Pans a window across labelled photographs, and scores the identities of the fruit detected. Prints JSON.
+
+Each visit of a fruit to the window is scored alone: one that comes back may have its old id or a new one.
+With no --model the detections are the labels, jittered, with one in ten missed and some invented.
+--botsort also scores Ultralytics' BoT-SORT on the same detections; install that in a scratch environment.
+"""
+
+import argparse
+import json
+import os
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from importlib import import_module
+from pathlib import Path
+from statistics import median
+from types import SimpleNamespace
+
+import cv2
+import numpy as np
+from box_matching import match
+from numpy.typing import NDArray
+
+from walnut_edge import Detector
+from walnut_edge.geometry.calibration import Calibration
+from walnut_edge.geometry.ranging import locate
+from walnut_edge.geometry.settings import LocateSettings
+from walnut_edge.images import read_image
+from walnut_edge.track.tracker import Tracker
+from walnut_training.data.dataset import Source, read_split
+
+Array = NDArray[np.float64]
+Picture = NDArray[np.uint8]
+Visit = tuple[int, int]  # a label, and a number that changes when it leaves the window
+# From a frame, its boxes, their scores and the time, to an id for each box, or 0 for none.
+Follow = Callable[[Picture, Array, Array, float], list[int]]
+
+WINDOW_PX = np.array([640, 360])
+RATES_FPS = (10, 30)
+TOP_SPEED = 1.5  # fruit diameters a frame
+
+
+def pan(room_px: Array, diameter_px: float, frames: int, rng: np.random.Generator) -> Iterator[Array]:
+    """The window's corner: from one random point to the next, speeding up and slowing down."""
+    at, goal = rng.random((2, 2)) * room_px
+    for frame in range(frames):
+        step_px = TOP_SPEED * diameter_px * min(1.0, 1.5 * abs(np.sin(frame / 15)))
+        while np.linalg.norm(goal - at) <= step_px:
+            goal = rng.random(2) * room_px
+        at = at + (goal - at) * step_px / np.linalg.norm(goal - at)
+        yield at.round()
+
+
+def simulate(truth: Array, diameter_px: float, rng: np.random.Generator) -> tuple[Array, Array]:
+    found = truth[rng.random(len(truth)) > 0.1]
+    found = found + rng.normal(0, 0.04, found.shape) * np.tile(found[:, 2:] - found[:, :2], 2)
+    invented = rng.random((rng.poisson(1), 2)) * (WINDOW_PX - diameter_px)
+    boxes = np.concatenate([found, np.hstack([invented, invented + diameter_px])])
+    return boxes, np.full(len(boxes), 0.9)
+
+
+def ours() -> Follow:
+    tracker = Tracker()
+    return lambda image, boxes, _scores, time_s: list(tracker.update(boxes, image, time_s).ids.tolist())
+
+
+def botsort() -> Follow:
+    os.environ["YOLO_OFFLINE"] = "true"
+    library = import_module("ultralytics.utils")
+    settings = library.YAML.load(library.ROOT / "cfg/trackers/botsort.yaml")
+    # Every detection counts as a sure one, as it does for ours. The rest is its own defaults.
+    settings |= {"track_high_thresh": 0, "track_low_thresh": 0, "new_track_thresh": 0}
+    tracker = import_module("ultralytics.trackers").BOTSORT(SimpleNamespace(**settings))
+    results = import_module("ultralytics.engine.results")
+
+    def follow(image: Picture, boxes: Array, scores: Array, _: float) -> list[int]:
+        rows = np.column_stack([boxes, scores, np.zeros(len(boxes))]).astype(np.float32)
+        ids = {
+            int(row[-1]): int(row[4]) for row in tracker.update(results.Boxes(rows, image.shape[:2]), image)
+        }
+        return [ids.get(index, 0) for index in range(len(boxes))]
+
+    return follow
+
+
+def tally(pairs: list[tuple[Visit, int]]) -> Counter[str]:
+    """From (visit, id) in order of time. Ids go to fruit greedily, so IDF1 is never overstated."""
+    counts = Counter(detected=len(pairs))
+    pairs = [pair for pair in pairs if pair[1]]
+    counts["identified"] = len(pairs)
+    last: dict[Visit, int] = {}
+    for visit, track_id in pairs:
+        counts["switches"] += last.get(visit, track_id) != track_id
+        last[visit] = track_id
+    label_of: dict[int, int] = {}
+    unclaimed = set(last)
+    for (visit, track_id), frames in Counter(pairs).most_common():
+        if visit in unclaimed and label_of.setdefault(track_id, visit[0]) == visit[0]:
+            unclaimed.remove(visit)
+            counts["right"] += frames
+    return counts
+
+
+def film(
+    photo: Picture, labels: Array, detector: Detector | None, frames: int
+) -> Iterator[tuple[Picture, Array, Array, dict[int, Visit]]]:
+    """Each frame, its boxes and scores, and which fruit a box is."""
+    rng = np.random.default_rng(0)
+    diameter_px = float(np.median((labels[:, 2:] - labels[:, :2]).max(axis=1)))
+    absences = np.zeros(len(labels), int)
+    for corner in pan(photo.shape[1::-1] - WINDOW_PX, diameter_px, frames, rng):
+        (left, top), (right, bottom) = corner.astype(int), corner.astype(int) + WINDOW_PX
+        image = np.ascontiguousarray(photo[top:bottom, left:right])
+        clipped = np.clip(labels - np.tile(corner, 2), 0, np.tile(WINDOW_PX, 2))
+        shown = (clipped[:, 2:] - clipped[:, :2]).min(axis=1) > 4
+        absences += ~shown
+        visits = [(label, int(absences[label])) for label in np.flatnonzero(shown).tolist()]
+        if detector:
+            found = detector.detect(image)
+            boxes, scores = found.boxes.astype(np.float64), found.scores.astype(np.float64)
+        else:
+            boxes, scores = simulate(clipped[shown], diameter_px, rng)
+        yield image, boxes, scores, {box: visits[row] for box, row in match(boxes, clipped[shown]).items()}
+
+
+def cost_ms(fruit: int = 50) -> float:
+    """The median time to track and locate a moving frame of fruit."""
+    rng, tracker = np.random.default_rng(0), Tracker()
+    lens, settings, scores = Calibration.pinhole(1280, 720, 1000), LocateSettings(), np.ones(fruit)
+    corners = rng.random((fruit, 2)) * (1100, 640)
+    image, times_ms = np.zeros((720, 1280, 3), np.uint8), []
+    for frame in range(300):
+        boxes = np.hstack([corners, corners + 40]) + 40 * np.sin(frame / 3) + rng.normal(0, 1, (fruit, 4))
+        start_s = time.perf_counter()
+        locate(boxes, scores, tracker.update(boxes, image, frame / 30), (1280, 720), None, lens, settings)
+        times_ms.append(1000 * (time.perf_counter() - start_s))
+    return round(median(times_ms), 3)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, help="a labelled data set with large photographs in 'frames'")
+    parser.add_argument("--model")
+    parser.add_argument("--frames", type=int, default=300, help="for each photograph")
+    parser.add_argument("--botsort", action="store_true")
+    args = parser.parse_args()
+    cv2.setNumThreads(1)
+    figures: dict[str, object] = {"track_and_locate_50_fruit_ms": cost_ms()}
+    detector = Detector(args.model) if args.model else None
+    trackers = {"ours": ours, "botsort": botsort} if args.botsort else {"ours": ours}
+    totals = {(name, fps): Counter[str]() for name in trackers for fps in RATES_FPS}
+    for example in read_split(Source(args.data), "frames").examples:
+        photo = read_image(example.path)
+        labels = example.boxes.astype(np.float64) * (photo.shape[1::-1] * 2)
+        frames = list(film(photo, labels, detector, args.frames))
+        for (name, fps), total in totals.items():
+            follow, pairs = trackers[name](), []
+            for number, (image, boxes, scores, fruit) in enumerate(frames):
+                ids = follow(image, boxes, scores, number / fps)
+                pairs += [(identity, ids[index]) for index, identity in fruit.items()]
+            total += tally(pairs)
+    for (name, fps), total in totals.items():
+        idf1 = 2 * total["right"] / max(total["detected"] + total["identified"], 1)
+        figures[f"{name}_at_{fps}_fps"] = {"idf1": round(idf1, 3), "switches": total["switches"], **total}
+    print(json.dumps(figures, indent=2))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,157 @@
+import os
+import signal
+import sys
+import time
+from pathlib import Path
+
+import cv2
+import pytest
+
+from walnut_edge.capture import devices
+from walnut_edge.capture.crop_tag import crop_of
+from walnut_edge.capture.frame import SourceError
+from walnut_edge.capture.picamera import PiCamera
+from walnut_edge.capture.settings import CaptureSettings
+from walnut_edge.images import decode_image
+
+SQUARE = {"x1": 100, "y1": 100, "x2": 132, "y2": 132}
+
+
+@pytest.fixture
+def picamera2(standin):
+    return standin("picamera2")
+
+
+def first_frame(**settings):
+    return next(PiCamera(CaptureSettings(**settings)).frames())
+
+
+def test_a_fresh_result_began_its_exposure_after_the_request(picamera2, serve):
+    picamera2.world.delay_s = 0.1
+    api = serve(source="camera")
+    api.result()
+    for x in (196, 292, 388):
+        moved_s = time.monotonic()
+        picamera2.world.red_square_at = lambda began_s, x=x, at=moved_s: (x if began_s > at else 4, 100)
+        assert [nut["box"]["x1"] for nut in api.result(fresh=True)["detections"]] == [x]
+
+
+def test_age_counts_from_the_sensors_timestamp(picamera2, serve):
+    picamera2.world.delay_s = 5
+    assert serve(source="camera").result()["age_ms"] >= 5000
+
+
+def test_a_timestamp_from_the_future_is_never_served(picamera2, serve):
+    api = serve(source="camera")
+    api.result()
+    picamera2.world.delay_s = -10
+    assert "age is unknown" in api.problem("source-unavailable")["detail"]
+
+
+def test_a_loose_cable_is_a_fault_and_the_camera_is_reopened(picamera2, serve):
+    api = serve(source="camera")
+    before = api.result()
+    picamera2.world.cable_in = False
+    assert "cable" in api.problem("source-unavailable")["detail"]
+    picamera2.world.cable_in = True
+    assert api.result()["seq"] > before["seq"]
+    assert "close" in picamera2.world.calls
+    assert "blocked close" not in picamera2.world.calls
+
+
+def test_a_wedged_camera_goes_stale_and_sigterm_still_exits(launch, tmp_path):
+    api = launch(STANDIN_WEDGE_FILE=str(tmp_path / "wedge"))
+    assert api.result(max_age_ms=60_000)["live"] is True
+    (tmp_path / "wedge").touch()
+    time.sleep(0.6)
+    api.problem("stale")
+    assert api.get("/health/ready").status_code == api.get("/v1/frame.jpg").status_code == 503
+    assert api.get("/health/live").status_code == 200
+    api.process.send_signal(signal.SIGTERM)
+    assert api.process.wait(30) == 0
+
+
+def test_red_is_red_from_the_camera_a_file_and_an_upload(picamera2, serve, scene, tmp_path):
+    path = tmp_path / "red.png"
+    cv2.imwrite(str(path), scene((100, 100)))
+    camera = serve(source="camera")
+    uploaded = camera.post("/v1/detect", content=path.read_bytes()).json()
+    for reply in (camera.result(), serve(source=str(path)).result(), uploaded):
+        assert [nut["box"] for nut in reply["detections"]] == [SQUARE]
+
+
+@pytest.mark.parametrize(
+    ("sensor", "mode_px", "crop_px", "height_px"),
+    [("IMX708", [2304, 1296], [0, 0, 4608, 2592], 360), ("IMX219", [1640, 1232], [0, 0, 3280, 2464], 480)],
+)
+def test_the_whole_sensor_is_used_and_its_crop_reported(
+    picamera2, serve, sensor, mode_px, crop_px, height_px
+):
+    picamera2.world.modes = getattr(picamera2, sensor)
+    api = serve(source="camera")
+    assert api.result()["image"] == {"width": 640, "height": height_px}
+    reported = api.get("/v1/status").json()["camera"]["sensor"]
+    assert (reported["mode_px"], reported["crop_px"]) == (mode_px, crop_px)
+    jpeg = api.get("/v1/frame.jpg").content
+    assert crop_of(jpeg) == tuple(crop_px)
+    assert decode_image(jpeg).shape == (height_px, 640, 3)
+
+
+def test_a_missing_camera_is_retried_until_it_appears(picamera2, serve):
+    picamera2.world.present = False
+    api = serve(source="camera")
+    assert "not found" in api.problem("source-unavailable")["detail"]
+    picamera2.world.present = True
+    assert api.result()["source"] == "camera"
+
+
+@pytest.mark.parametrize(
+    ("error", "words"),
+    [(RuntimeError("busy"), "another process.*busy"), (PermissionError("dma_heap"), "'video'.*dma_heap")],
+)
+def test_a_camera_that_will_not_open_says_why(picamera2, error, words):
+    picamera2.world.open_error = error
+    with pytest.raises(SourceError, match=words):
+        first_frame()
+
+
+def test_retrying_a_busy_camera_leaks_no_descriptors(picamera2):
+    picamera2.world.open_error = RuntimeError("busy")
+    before = len(list(Path("/proc/self/fd").iterdir()))
+    for _ in range(50):
+        with pytest.raises(SourceError):
+            first_frame()
+    assert len(list(Path("/proc/self/fd").iterdir())) <= before
+
+
+def test_a_closed_device_is_not_reported_as_no_camera(picamera2, tmp_path, monkeypatch):
+    (tmp_path / "media0").touch()
+    monkeypatch.setattr(devices, "DEV", tmp_path)
+    monkeypatch.setattr(os, "access", lambda *_: False)
+    picamera2.world.present = False
+    with pytest.raises(SourceError, match=r"'video'.*media0"):
+        first_frame()
+
+
+def test_exposure_is_short_by_default_and_focus_is_fixed_within_the_lenss_range(picamera2):
+    picamera2.world.controls["LensPosition"] = (0.0, 10.0, 1.0)
+    first_frame(focus_m=0.5)
+    controls = picamera2.world.config["controls"]
+    assert (controls["AeExposureMode"], controls["AfMode"], controls["LensPosition"]) == (1, 0, 2)
+    with pytest.raises(SourceError, match=r"no nearer than 0\.10 m"):
+        first_frame(focus_m=0.05)
+
+
+def test_an_import_error_is_reported_as_itself(tmp_path, monkeypatch):
+    (tmp_path / "picamera2.py").write_text("raise ValueError('numpy.dtype size changed')")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delitem(sys.modules, "picamera2", raising=False)
+    with pytest.raises(SourceError, match=r"ValueError: numpy\.dtype size changed"):
+        first_frame()
+
+
+def test_settings_reach_the_camera(picamera2):
+    first_frame(fps=20, exposure_us=2000)
+    assert picamera2.world.config["controls"] == {"FrameDurationLimits": (50_000,) * 2, "ExposureTime": 2000}
+    with pytest.raises(SourceError, match="fixed lens"):
+        first_frame(focus_m=0.5)
