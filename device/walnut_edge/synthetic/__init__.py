@@ -1,6 +1,6 @@
 """Procedural walnut canopies with known nut positions, for training and for the demo source."""
 
 from walnut_edge.synthetic.demo import DemoCanopy, View
-from walnut_edge.synthetic.scene import Scene, render_scene
+from walnut_edge.synthetic.scene import Scene, render_ground, render_scene
 
-__all__ = ["DemoCanopy", "Scene", "View", "render_scene"]
+__all__ = ["DemoCanopy", "Scene", "View", "render_ground", "render_scene"]

@@ -32,21 +32,21 @@ class Tree:
 
     @classmethod
     def random(cls, rng: np.random.Generator) -> "Tree":
-        hue, saturation, value = rng.uniform(80, 122), rng.uniform(0.3, 0.58), rng.uniform(0.42, 0.54)
-        # Husks run from the leaves' own green to a paler, sun-bleached yellow green.
-        bleached = reflectance(rng.uniform(54, 92), rng.uniform(0.25, 0.58), rng.uniform(0.56, 0.76))
-        leaf, likeness = reflectance(hue, saturation, value), rng.random() ** 2.5
+        hue, saturation, value = rng.uniform(72, 128), rng.uniform(0.25, 0.68), rng.uniform(0.4, 0.58)
+        # Husks run from the leaves' own green to lime, or to a pale, sun-bleached yellow.
+        bleached = reflectance(rng.uniform(52, 95), rng.uniform(0.22, 0.66), rng.uniform(0.54, 0.76))
+        leaf, likeness = reflectance(hue, saturation, value), rng.random() ** 1.3
         return cls(
             leaf_colour=leaf,
-            husk_colour=bleached + likeness * (leaf * [1.2, 1.3, 1.5] - bleached),
-            leaflet_length=rng.uniform(2.2, 3.8),
-            leaflet_aspect=rng.uniform(0.29, 0.46),
-            leaf_cover=rng.uniform(1.6, 2.8),
-            clearing=rng.uniform(0.1, 0.55) if rng.random() < 0.35 else 0.0,
-            disorder=rng.uniform(0.3, 0.65),
+            husk_colour=bleached + likeness * (leaf * [1.0, 1.3, 1.55] - bleached),
+            leaflet_length=rng.uniform(1.7, 3.8),
+            leaflet_aspect=rng.uniform(0.29, 0.54),
+            leaf_cover=rng.uniform(1.6, 3.2),
+            clearing=rng.uniform(0.1, 0.7) if rng.random() < 0.35 else 0.0,
+            disorder=rng.uniform(0.3, 0.75),
             sickness=log_uniform(rng, 0.002, 0.06),
-            gloss=log_uniform(rng, 0.35, 1.8),
-            clusters_per_area=log_uniform(rng, 0.008, 0.03) if rng.random() < 0.97 else 0.0,
+            gloss=log_uniform(rng, 0.25, 2.2),
+            clusters_per_area=log_uniform(rng, 0.005, 0.03) if rng.random() < 0.97 else 0.0,
             nut_depth=rng.uniform(1.0, 2.6),
             nut_lift=rng.uniform(0.2, 1.2),
             relief=rng.uniform(0, 3),

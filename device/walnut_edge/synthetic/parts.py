@@ -1,4 +1,4 @@
-"""The one primitive that leaflets, stems and nuts are all made of."""
+"""The one primitive that leaflets, stems, nuts and stones are all made of."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 Column = Any  # an array with one row per part, or one value for all of them
 
-LEAFLET, STEM, NUT = range(3)
+LEAFLET, STEM, NUT, STONE = range(4)
 
 
 def leaflet_half_width(u: Array) -> Array:

@@ -13,7 +13,7 @@ def outlines(parts: Parts, nut_px: float) -> Array:
     """(N, K) complex polygons in pixels."""
     angle = np.linspace(0, 2 * np.pi, 4 * int(np.clip(nut_px / 6, 3, 18)), endpoint=False)
     u, side = np.cos(angle), np.sign(np.sin(angle) + 1e-9)
-    profiles = np.array([side * leaflet_half_width(u), side * (0.9 + 0.1 * u), np.sin(angle)])
+    profiles = np.array([side * leaflet_half_width(u), side * (0.9 + 0.1 * u), *[np.sin(angle)] * 2])
     along, across = parts.spans()
     waves = 1 + 0.28 * parts.ripple[:, None] * np.sin(5 * angle + 9 * parts.yaw[:, None], dtype=np.float32)
     v = profiles[parts.kind] * waves + parts.bend[:, None] * u**2

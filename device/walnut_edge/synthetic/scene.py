@@ -7,14 +7,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from walnut_edge.synthetic.camera import Camera, defocus
-from walnut_edge.synthetic.ground import backdrop, litter
-from walnut_edge.synthetic.growth import Tree, grow
-from walnut_edge.synthetic.light import Light, depth_map, sky_reach, sun_reach
-from walnut_edge.synthetic.parts import Array, Parts
+from walnut_edge.synthetic.ground import backdrop, ground_cover
+from walnut_edge.synthetic.growth import GROUND_DEPTH, Tree, grow
+from walnut_edge.synthetic.light import Light, crown_shadows, depth_map, sky_reach, sun_reach
+from walnut_edge.synthetic.parts import STONE, Array, Parts
 from walnut_edge.synthetic.raster import in_frame, nut_boxes, outlines, paint
 from walnut_edge.synthetic.shading import shade
 
 DRONE_NUT_PX = 30  # pictures of smaller nuts are taken from above
+DARKEST_NUT = 28  # A nut darker than this grey level is lost in the shade, and gets no box.
 
 
 @dataclass(frozen=True)
@@ -26,24 +27,47 @@ class Scene:
 
 def render_scene(rng: np.random.Generator, width_px: int, height_px: int, nut_px: float) -> Scene:
     """A random tree in random light through a random camera, with nuts about `nut_px` across."""
-    if min(width_px, height_px) < 1 or not nut_px >= 2:
-        raise ValueError(f"cannot render {width_px}x{height_px} px with nuts of {nut_px} px")
-    size = complex(width_px, height_px) / nut_px
+    size = _size_in_nuts(width_px, height_px, nut_px)
     light = Light.random(rng, from_above=nut_px < DRONE_NUT_PX or rng.random() < 0.25)
     tree = Tree.random(rng)
     groups = grow(rng, tree, size)
     if not light.sky_behind:
-        groups.append(litter(rng, size, tree.clearing))
-    return render(
+        groups += ground_cover(rng, size, tree.clearing)
+    return _photograph(rng, groups, light, (height_px, width_px), nut_px)
+
+
+def render_ground(rng: np.random.Generator, width_px: int, height_px: int, nut_px: float) -> Scene:
+    """Gravel or lawn with no tree and no nut, from the distance at which a nut would be `nut_px` across."""
+    size = _size_in_nuts(width_px, height_px, nut_px)
+    # The stone keeps the table of parts from being empty in a very small picture.
+    stone = Parts(STONE, np.array([-9j]), np.array([GROUND_DEPTH]), 1.0, 1.0, 0.0, np.ones((1, 3)))
+    groups = [stone, *ground_cover(rng, size, clearing=0.1)]
+    return _photograph(rng, groups, Light.random(rng, from_above=True), (height_px, width_px), nut_px)
+
+
+def _size_in_nuts(width_px: int, height_px: int, nut_px: float) -> complex:
+    if min(width_px, height_px) < 1 or not nut_px >= 2:
+        raise ValueError(f"cannot render {width_px}x{height_px} px with nuts of {nut_px} px")
+    return complex(width_px, height_px) / nut_px
+
+
+def _photograph(
+    rng: np.random.Generator, groups: list[Parts], light: Light, shape: tuple[int, int], nut_px: float
+) -> Scene:
+    """Renders the parts through a random camera, and keeps the boxes of the nuts that can be made out."""
+    scene = render(
         rng,
         Parts.join(groups),
         light,
         Camera.random(rng, nut_px),
-        (height_px, width_px),
+        shape,
         nut_px,
         oversample=1.5 if nut_px < DRONE_NUT_PX else 1.25,
         defocus_px=0 if nut_px < DRONE_NUT_PX else nut_px * rng.uniform(0, 0.07),
     )
+    patches = (scene.image[y1 : y2 + 1, x1 : x2 + 1, 1] for x1, y1, x2, y2 in scene.boxes.astype(int))
+    lit = np.array([np.quantile(patch, 0.8) > DARKEST_NUT for patch in patches], bool)
+    return Scene(scene.image, scene.boxes[lit], scene.visible[lit])
 
 
 def render(
@@ -81,6 +105,8 @@ def _radiance(
 ) -> Array:
     sun = sun_reach(light, parts, polygons, front, nut_px)
     sky = sky_reach(light, depth_map(parts, front), nut_px)
+    if light.sun_strength and light.shadow_share:
+        sun *= crown_shadows(rng, light, front.shape, nut_px)
     behind = backdrop(rng, front.shape, nut_px, light.sky_behind)
     if not light.sky_behind:
         behind *= cv2.merge([0.7 * sun + sky] * 3)

@@ -12,8 +12,6 @@ DETAIL_NUT_PX = 36  # below this, side veins and lenticels are finer than a pixe
 NOISE_PX = 192
 
 # Linear BGR.
-SUN_TINT = (0.88, 1.0, 1.06)
-SKY_TINT = (1.08, 1.0, 0.94)
 GLARE_TINT = (1.05, 1.0, 0.92)
 THROUGH_LEAF = (0.3, 1.25, 1.2)
 PALE = (0.17, 0.36, 0.33)
@@ -37,7 +35,7 @@ def shade(
         u = at["u_x"] * dx + at["u_y"] * dy
         v = np.clip(at["v_x"] * dx + at["v_y"] * dy - at["bend"] * u * u, -1, 1)
         normal, pale, brown, tone = _surface(at, u, v, mottle, nut_px)
-        image[rows] = _reflect(at, normal, pale, brown, sun[rows] * tone, sky[rows] * tone)
+        image[rows] = _reflect(at, light, normal, pale, brown, sun[rows] * tone, sky[rows] * tone)
     return image
 
 
@@ -118,7 +116,9 @@ def _surface(
     return [lean_u, lean_v, upright], np.minimum(pale, 1), np.minimum(brown, 1), tone
 
 
-def _reflect(at: _Lookup, normal: list[Array], pale: Array, brown: Array, sun: Array, sky: Array) -> Array:
+def _reflect(
+    at: _Lookup, light: Light, normal: list[Array], pale: Array, brown: Array, sun: Array, sky: Array
+) -> Array:
     to_sky = np.clip(at.dot("sky", normal), 0, 1)
     direct = sun * np.maximum(at.dot("sun", normal), 0)
     diffuse = sky * (0.25 + 0.75 * to_sky)
@@ -130,6 +130,6 @@ def _reflect(at: _Lookup, normal: list[Array], pale: Array, brown: Array, sun: A
         colour = at[f"colour{i}"]
         colour += pale * (PALE[i] - colour)
         colour += brown * (BROWN[i] - colour)
-        received = SUN_TINT[i] * direct + SKY_TINT[i] * diffuse + THROUGH_LEAF[i] * through
+        received = light.sun_tint[i] * direct + light.sky_tint[i] * diffuse + THROUGH_LEAF[i] * through
         planes.append(colour * received + GLARE_TINT[i] * glare)
     return np.asarray(cv2.merge(planes))
