@@ -18,8 +18,8 @@ from numpy.typing import NDArray
 
 from walnut_edge.bench.timing import Detect
 from walnut_edge.commands import bench
-from walnut_edge.detect.detector import Detections, Timings, to_source
-from walnut_edge.detect.letterbox import Letterbox
+from walnut_edge.detect.detections import Detections, Timings
+from walnut_edge.detect.letterbox import letterbox, to_source
 from walnut_edge.detect.nms import nms
 from walnut_edge.detect.runtime import open_session
 from walnut_edge.errors import WalnutError
@@ -38,7 +38,7 @@ def on_onnxruntime(model: Path, threads: int) -> Network:
     def run(bgr: NDArray[np.uint8]) -> NDArray[Any]:
         for plane, channel in zip(planes[0], reversed(cv2.split(bgr)), strict=True):
             np.multiply(channel, np.float32(1 / 255), out=plane, dtype=np.float32)
-        return session.run(None, {image.name: planes})[0].squeeze(0)
+        return np.asarray(session.run(None, {image.name: planes})[0][0])
 
     return run
 
@@ -77,8 +77,6 @@ def on_ncnn(model: Path, threads: int) -> Network:
 
 
 def open_peer(folder: Path, runtime: Callable[[Path, int], Network], threads: int) -> Detect:
-    letterbox = Letterbox(640, 32)
-
     @cache
     def network(height_px: int, width_px: int) -> Network:
         model = folder / f"yolo26n-{width_px}x{height_px}.onnx"
@@ -88,7 +86,7 @@ def open_peer(folder: Path, runtime: Callable[[Path, int], Network], threads: in
 
     def detect(bgr: NDArray[np.uint8]) -> Detections:
         marks_s = [perf_counter()]
-        canvas, fitted_px = letterbox(bgr)
+        canvas, fitted_px = letterbox(bgr, 640, 32)
         marks_s.append(perf_counter())
         output = network(*canvas.shape[:2])(canvas)
         marks_s.append(perf_counter())

@@ -1,49 +1,30 @@
 """An image in, boxes out."""
 
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import lru_cache, partial
 from numbers import Real
 from pathlib import Path
 from time import perf_counter
-from typing import Any
+from typing import Any, Final
 
 import numpy as np
 from numpy.typing import NDArray
 
-from walnut_edge.detect.contract import INPUT, OUTPUTS, priors
+from walnut_edge.detect.contract import ModelInfo, priors
 from walnut_edge.detect.decode import decode_boxes, sigmoid, strongest_rows
-from walnut_edge.detect.letterbox import Letterbox
+from walnut_edge.detect.detections import Detections, Timings
+from walnut_edge.detect.letterbox import letterbox, to_source
+from walnut_edge.detect.merge import add_near_fruit
 from walnut_edge.detect.model import open_model
 from walnut_edge.detect.nms import nms
+from walnut_edge.detect.runtime import Runtime
 from walnut_edge.detect.shipped import DEFAULT_MODEL, find_model
 from walnut_edge.errors import WalnutError
 from walnut_edge.images import as_bgr
 
+__all__ = ["Detections", "Detector", "Timings"]
 
-@dataclass(frozen=True)
-class Timings:
-    letterbox_ms: float = 0.0
-    network_ms: float = 0.0
-    decode_ms: float = 0.0
-    nms_ms: float = 0.0
-
-    @property
-    def total_ms(self) -> float:
-        return self.letterbox_ms + self.network_ms + self.decode_ms + self.nms_ms
-
-
-@dataclass(frozen=True, eq=False)
-class Detections:
-    """What was found in one image, best first."""
-
-    boxes: NDArray[np.float32]  # (N, 4): x1, y1, x2, y2 in the pixels of the image given, and inside it
-    scores: NDArray[np.float32]  # (N,)
-    class_ids: NDArray[np.intp]  # (N,): indices into `ModelInfo.classes`
-    truncated: bool = False  # Too many candidates passed the threshold, and the weakest were not considered.
-    timings: Timings = Timings()
-
-    def __len__(self) -> int:
-        return len(self.scores)
+COARSE_SHRINK: Final = 5  # The coarse pass sees a 640 px frame at 128 px, for a twenty-fifth of the work.
 
 
 def check_threshold(threshold: object) -> float:
@@ -52,51 +33,66 @@ def check_threshold(threshold: object) -> float:
     return float(threshold)
 
 
-class Detector:
-    """Runs a shipped model, by name, or an exported file. One detector may be shared between threads."""
+class RuntimeDetector:
+    """Letterbox, network, decoding and NMS, on any runtime. One detector may be shared between threads."""
 
-    def __init__(self, model: str | Path = DEFAULT_MODEL, threads: int | None = None) -> None:
-        self.path = find_model(model)
-        self._session, self.info = open_model(self.path, threads)
-        self._letterbox = Letterbox(self.info.input_px, self.info.stride_px)
-        self._priors = lru_cache(maxsize=8)(partial(priors, self.info.levels))
+    def __init__(self, runtime: Runtime, info: ModelInfo) -> None:
+        self._runtime, self.info = runtime, info
+        self._priors = lru_cache(maxsize=32)(partial(priors, info.levels))
 
     def detect(self, bgr: NDArray[Any], threshold: float | None = None) -> Detections:
-        """Finds fruit in a BGR, BGRA or grey image of 8 or 16 bits. The threshold defaults to the model's."""
-        start = perf_counter()
-        threshold = self.info.threshold if threshold is None else check_threshold(threshold)
-        bgr = as_bgr(bgr)
-        canvas, fitted_px = self._letterbox(bgr)
-        fitted = perf_counter()
+        """Finds fruit in a BGR, BGRA or grey image of 8 or 16 bits. The threshold defaults to the model's.
 
-        (logits,), (offsets,) = self._session.run(OUTPUTS, {INPUT: canvas[None]})
+        It takes one pass at the model's input size, and a coarse one for fruit too near for that.
+        """
+        start, info = perf_counter(), self.info
+        threshold = info.threshold if threshold is None else check_threshold(threshold)
+        bgr = as_bgr(bgr)
+        canvas, (width, height) = letterbox(bgr, info.input_px, info.stride_px)
+        small = letterbox(canvas[:height, :width], max(info.input_px // COARSE_SHRINK, 1), info.stride_px)
+        fitted = perf_counter()
+        fine = self._run(canvas, (width, height), bgr.shape, threshold)
+        coarse = self._run(*small, bgr.shape, threshold)
+        found = add_near_fruit(fine, coarse, info.fruit_px[1] * max(bgr.shape[:2]) / info.input_px)
+
+        network_ms = fine.timings.network_ms + coarse.timings.network_ms
+        decode_ms = fine.timings.decode_ms + coarse.timings.decode_ms
+        nms_ms = 1e3 * (perf_counter() - fitted) - network_ms - decode_ms
+        return replace(found, timings=Timings(1e3 * (fitted - start), network_ms, decode_ms, nms_ms))
+
+    def detect_once(self, bgr: NDArray[np.uint8], long_px: int, threshold: float) -> Detections:
+        """One pass over a BGR image, with its longer side scaled to `long_px`."""
+        return self._run(*letterbox(bgr, long_px, self.info.stride_px), bgr.shape, threshold)
+
+    def _run(
+        self, canvas: NDArray[np.uint8], fitted_px: tuple[int, int], shape: tuple[int, ...], threshold: float
+    ) -> Detections:
+        """The boxes in a letterboxed image, in the pixels of its source, which has this `shape`."""
+        start = perf_counter()
+        (logits,), (offsets,) = self._runtime.run(canvas[None])
         ran = perf_counter()
 
         best = logits[:, 0] if logits.shape[1] == 1 else np.ascontiguousarray(logits.T).max(axis=0)
         rows, truncated = strongest_rows(best, threshold)
+        if not len(rows):
+            nothing = np.empty((0, 4), np.float32), np.empty(0, np.float32), rows
+            return Detections(*nothing, timings=Timings(network_ms=1e3 * (ran - start)))
         boxes = decode_boxes(offsets.take(rows, 0), self._priors(*canvas.shape[:2]).take(rows, 0))
-        boxes = to_source(boxes, fitted_px, (bgr.shape[1], bgr.shape[0]))
+        boxes = to_source(boxes, fitted_px, (shape[1], shape[0]))
         decoded = perf_counter()
 
         kept = nms(boxes, self.info.nms_iou)
-        boxes, rows = boxes[kept], rows[kept]
-        visible = (boxes[:, 2:] > boxes[:, :2]).all(
-            axis=1
-        )  # Clipping flattens a box that lay in the padding.
-        boxes, rows = boxes[visible], rows[visible]
-        scores, class_ids = sigmoid(best[rows]), logits[rows].argmax(axis=1)
-        end = perf_counter()
-
-        timings = Timings(
-            1e3 * (fitted - start), 1e3 * (ran - fitted), 1e3 * (decoded - ran), 1e3 * (end - decoded)
-        )
-        return Detections(boxes, scores, class_ids, truncated, timings)
+        kept = kept[
+            (boxes[kept, 2:] > boxes[kept, :2]).all(axis=1)
+        ]  # Clipping flattens a box in the padding.
+        rows = rows[kept]
+        timings = Timings(network_ms=1e3 * (ran - start), decode_ms=1e3 * (decoded - ran))
+        return Detections(boxes[kept], sigmoid(best[rows]), logits[rows].argmax(axis=1), truncated, timings)
 
 
-def to_source(
-    boxes: NDArray[np.float32], fitted_px: tuple[int, int], source_px: tuple[int, int]
-) -> NDArray[np.float32]:
-    """Undoes the letterbox, and clips to the source image. Both sizes are width and height."""
-    fitted, source = np.array((fitted_px * 2, source_px * 2), np.float32)[..., None]
-    clipped: NDArray[np.float32] = np.minimum(np.maximum(boxes.T * (source / fitted), 0), source).T
-    return clipped
+class Detector(RuntimeDetector):
+    """Runs a shipped model, by name, or an exported file."""
+
+    def __init__(self, model: str | Path = DEFAULT_MODEL, threads: int | None = None) -> None:
+        self.path = find_model(model)
+        super().__init__(*open_model(self.path, threads))

@@ -1,4 +1,4 @@
-"""Opens a model file and holds it to the contract."""
+"""Opens a model file and checks it against the contract."""
 
 import json
 from pathlib import Path
@@ -16,21 +16,20 @@ from walnut_edge.detect.contract import (
     ModelInfo,
     priors,
 )
-from walnut_edge.detect.runtime import Session, open_session
+from walnut_edge.detect.runtime import OnnxRuntime, Runtime
 from walnut_edge.errors import WalnutError
 
 
-def open_model(path: Path, threads: int | None) -> tuple[Session, ModelInfo]:
+def open_model(path: Path, threads: int | None) -> tuple[Runtime, ModelInfo]:
     if path.suffix.lower() == ".safetensors":
         raise WalnutError(f"{path}: these are weights for training; `walnut export` makes a model of them")
-    session = open_session(path, threads)
-    info = _read_info(session, path)
-    _check_tensors(session, info, path)
-    return session, info
+    runtime = OnnxRuntime(path, threads)
+    info = _read_info(runtime.metadata.get(METADATA_KEY), path)
+    _check_tensors(runtime, info, path)
+    return runtime, info
 
 
-def _read_info(session: Session, path: Path) -> ModelInfo:
-    text = session.get_modelmeta().custom_metadata_map.get(METADATA_KEY)
+def _read_info(text: str | None, path: Path) -> ModelInfo:
     if text is None:
         raise WalnutError(
             f"{path}: not a Walnut Edge model (no '{METADATA_KEY}' metadata); use `walnut export`"
@@ -48,11 +47,11 @@ def _read_info(session: Session, path: Path) -> ModelInfo:
         raise WalnutError(f"{path}: bad model metadata: {first_fault(error)}") from error
 
 
-def _check_tensors(session: Session, info: ModelInfo, path: Path) -> None:
+def _check_tensors(runtime: Runtime, info: ModelInfo, path: Path) -> None:
     """Runs a blank image, so that a graph that disagrees with its metadata fails here and not on a frame."""
     height_px, width_px = info.stride_px, 2 * info.stride_px
     try:
-        outputs = session.run(OUTPUTS, {INPUT: np.full((1, height_px, width_px, 3), PAD_VALUE, np.uint8)})
+        outputs = runtime.run(np.full((1, height_px, width_px, 3), PAD_VALUE, np.uint8))
     except Exception as error:  # ONNX Runtime's errors share no base class.
         raise WalnutError(
             f"{path}: the model must map uint8 '{INPUT}' (1, H, W, 3) to {' and '.join(OUTPUTS)} "

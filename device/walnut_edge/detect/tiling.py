@@ -1,17 +1,19 @@
-"""Detection in overlapping tiles, joined so that each fruit counts once."""
+"""Detection in overlapping tiles, and the seam merge that counts each fruit once."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from typing import Final
 
 import numpy as np
 from numpy.typing import NDArray
 
-from walnut_edge.detect.detector import Detections, Detector, to_source
-from walnut_edge.detect.letterbox import Letterbox
+from walnut_edge.detect.detections import Detections
+from walnut_edge.detect.detector import RuntimeDetector
+from walnut_edge.detect.merge import VOTE_SCORE
+from walnut_edge.detect.overlap import areas, ious
 
-# Of a tile's side. At 640 px it is 96, so every tile meets the picture in step with the network's strides.
+# As a share of a tile's side. At 640 px it is 96, so every tile starts on a multiple of the network's stride.
 OVERLAP: Final = 0.15
 
 
@@ -21,10 +23,10 @@ class Tile:
     column: int
     side_px: int  # This much of the picture fills the model's input. The window is smaller at the edges.
     window: tuple[int, int, int, int]  # x1, y1, x2, y2
-    home: tuple[float, float, float, float]  # The tile answers for the fruit whose centre is in here.
+    core: tuple[float, float, float, float]  # The tile reports the fruit whose centre is in here.
 
 
-def grid(shape: Sequence[int], side_px: int, shift_px: int = 0) -> list[Tile]:
+def tile_grid(shape: Sequence[int], side_px: int, shift_px: int = 0) -> list[Tile]:
     """Tiles that cover an image of this shape, row by row. `shift_px` moves the seams up and left."""
     rows, columns = (enumerate(_spans(length_px, side_px, shift_px)) for length_px in shape[:2])
     return [
@@ -34,12 +36,12 @@ def grid(shape: Sequence[int], side_px: int, shift_px: int = 0) -> list[Tile]:
 
 
 def _spans(length_px: int, side_px: int, shift_px: int) -> list[tuple[int, int, float, float]]:
-    """Along one axis, where each window starts and ends, and where its home does."""
+    """Along one axis, where each window starts and ends, and where its core does."""
+    overlap_px = round(OVERLAP * side_px)
     if length_px <= side_px:
         return [(0, length_px, 0, length_px)]
-    overlap_px = round(OVERLAP * side_px)
     step_px = side_px - overlap_px
-    # Homes overlap a little. Two tiles never quite agree on a centre, and each might leave it to the other.
+    # Cores overlap a little. Two tiles never quite agree on a centre, and each might leave it to the other.
     margin_px = 0.4 * overlap_px
     starts = range(-(shift_px % step_px), length_px - overlap_px, step_px)
     return [
@@ -53,71 +55,61 @@ def _spans(length_px: int, side_px: int, shift_px: int) -> list[tuple[int, int, 
     ]
 
 
-def look(detector: Detector, bgr: NDArray[np.uint8], tile: Tile, threshold: float) -> Detections:
-    """One pass: the fruit at home in a tile, in the pixels of the whole picture."""
+def detect_tile(
+    detector: RuntimeDetector, bgr: NDArray[np.uint8], tile: Tile, threshold: float
+) -> Detections:
+    """One pass: the fruit in a tile's core, in the pixels of the whole picture."""
     x1, y1, x2, y2 = tile.window
-    crop, input_px = bgr[y1:y2, x1:x2], detector.info.input_px
-    if (long_px := max(crop.shape[:2])) == tile.side_px:
-        found = detector.detect(crop, threshold)
-        boxes = found.boxes
-    else:  # Padded, or the detector would enlarge it more than its neighbours.
-        canvas, fitted_px = Letterbox(max(round(long_px * input_px / tile.side_px), 1), input_px)(crop)
-        found = detector.detect(canvas, threshold)
-        boxes = to_source(found.boxes, fitted_px, (x2 - x1, y2 - y1))
-    boxes = boxes + np.array((x1, y1, x1, y1), np.float32)
+    long_px = max(round(max(x2 - x1, y2 - y1) * detector.info.input_px / tile.side_px), 1)
+    found = detector.detect_once(bgr[y1:y2, x1:x2], long_px, threshold)
+    boxes = found.boxes + np.array((x1, y1, x1, y1), np.float32)
     centres = (boxes[:, :2] + boxes[:, 2:]) / 2
-    kept = ((centres >= tile.home[:2]) & (centres <= tile.home[2:]) & (boxes[:, 2:] > boxes[:, :2])).all(1)
-    return Detections(boxes[kept], found.scores[kept], found.class_ids[kept], found.truncated)
+    kept = ((centres >= tile.core[:2]) & (centres <= tile.core[2:]) & (boxes[:, 2:] > boxes[:, :2])).all(1)
+    return replace(found, boxes=boxes).select(np.asarray(kept))
 
 
-def join(tiles: Sequence[Tile], views: Sequence[Detections], iou: float) -> Detections:
-    """The tiles' detections as one list, best first.
-
-    Overlap alone cannot tell a fragment from a neighbour. So boxes of two tiles are compared only within the
-    strip that both tiles saw, where two views of one fruit agree however it was cut, and neighbours do not.
-    """
-    seen = np.concatenate([view.boxes for view in views])
-    scores = np.concatenate([view.scores for view in views])
-    class_ids = np.concatenate([view.class_ids for view in views])
-    twins = _twins(tiles, views, iou)
-    order = (-scores).argsort(kind="stable")
-    boxes, kept = seen.copy(), np.ones(len(seen), bool)
+def merge_seams(tiles: Sequence[Tile], per_tile: Sequence[Detections], iou: float) -> Detections:
+    """The tiles' detections as one list, best first. A fruit in two tiles gets the union of its boxes."""
+    found = Detections.concatenate(per_tile)
+    duplicates = _seam_duplicates(tiles, per_tile, iou)
+    order = (-found.scores).argsort(kind="stable")
+    boxes, kept = found.boxes.copy(), np.ones(len(found), bool)
     for best in order.tolist():
         if kept[best]:
-            for twin in twins.get(best, ()):
-                kept[twin] = False
-                boxes[best, :2] = np.minimum(boxes[best, :2], seen[twin, :2])
-                boxes[best, 2:] = np.maximum(boxes[best, 2:], seen[twin, 2:])
-    order = order[kept[order]]
-    return Detections(boxes[order], scores[order], class_ids[order], any(view.truncated for view in views))
+            for other in duplicates.get(best, ()):
+                kept[other] = False
+                if found.scores[other] >= VOTE_SCORE:
+                    boxes[best, :2] = np.minimum(boxes[best, :2], found.boxes[other, :2])
+                    boxes[best, 2:] = np.maximum(boxes[best, 2:], found.boxes[other, 2:])
+    return replace(found, boxes=boxes).select(order[kept[order]])
 
 
-def _twins(tiles: Sequence[Tile], views: Sequence[Detections], iou: float) -> dict[int, list[int]]:
-    """For each box, numbered through all views, the boxes of other tiles that show the same fruit."""
-    firsts = np.cumsum([0, *map(len, views)]).tolist()
+def _seam_duplicates(
+    tiles: Sequence[Tile], per_tile: Sequence[Detections], iou: float
+) -> dict[int, list[int]]:
+    """For each box, numbered through all tiles, the boxes of other tiles that show the same fruit.
+
+    Whole boxes cannot tell a fragment from a neighbour. So they are compared only within the strip that both
+    tiles saw: there, two boxes of one fruit agree however it was cut, and those of neighbours do not.
+    """
+    firsts = np.cumsum([0, *map(len, per_tile)]).tolist()
     places = {(tile.row, tile.column): index for index, tile in enumerate(tiles)}
-    twins: dict[int, list[int]] = {}
+    duplicates: dict[int, list[int]] = {}
     for a, (down, across) in product(range(len(tiles)), ((0, 1), (1, -1), (1, 0), (1, 1))):
         b = places.get((tiles[a].row + down, tiles[a].column + across))
-        if b is None or not len(views[a]) or not len(views[b]):
+        if b is None or not len(per_tile[a]) or not len(per_tile[b]):
             continue
-        in_a, parts_a, areas_a = _within(views[a].boxes, tiles[b])
-        in_b, parts_b, areas_b = _within(views[b].boxes, tiles[a])
-        sides = np.minimum(parts_a[:, None, 2:], parts_b[:, 2:])
-        sides -= np.maximum(parts_a[:, None, :2], parts_b[:, :2])
-        shared = sides.clip(0).prod(axis=2)
-        rows, columns = (shared > iou * (areas_a[:, None] + areas_b - shared)).nonzero()
+        in_a, parts_a = _clip_to(tiles[b], per_tile[a].boxes)
+        in_b, parts_b = _clip_to(tiles[a], per_tile[b].boxes)
+        rows, columns = (ious(parts_a[:, None], parts_b) > iou).nonzero()
         for i, j in zip((in_a[rows] + firsts[a]).tolist(), (in_b[columns] + firsts[b]).tolist(), strict=True):
-            twins.setdefault(i, []).append(j)
-            twins.setdefault(j, []).append(i)
-    return twins
+            duplicates.setdefault(i, []).append(j)
+            duplicates.setdefault(j, []).append(i)
+    return duplicates
 
 
-def _within(
-    boxes: NDArray[np.float32], tile: Tile
-) -> tuple[NDArray[np.intp], NDArray[np.float32], NDArray[np.float32]]:
-    """Which boxes reach into a tile's window, the part of each that does, and its area."""
+def _clip_to(tile: Tile, boxes: NDArray[np.float32]) -> tuple[NDArray[np.intp], NDArray[np.float32]]:
+    """Which boxes reach into a tile's window, and the part of each that does."""
     parts = boxes.clip(tile.window[:2] * 2, tile.window[2:] * 2).astype(np.float32)
-    areas = (parts[:, 2:] - parts[:, :2]).prod(axis=1)
-    inside = areas.nonzero()[0]
-    return inside, parts[inside], areas[inside]
+    inside = areas(parts).nonzero()[0]
+    return inside, parts[inside]

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from walnut_edge.detect.detector import Detections
-from walnut_edge.detect.letterbox import Letterbox
+from walnut_edge.detect.letterbox import letterbox
 from walnut_edge.images import ImageError
 
 _MAGENTA: Final = (255, 0, 255)  # The colour furthest from foliage.
@@ -36,7 +36,7 @@ def mark(bgr: NDArray[np.uint8], found: Detections) -> NDArray[np.uint8]:
 
 
 def shrink(bgr: NDArray[np.uint8], longest_px: int) -> NDArray[np.uint8]:
-    return bgr if max(bgr.shape[:2]) <= longest_px else Letterbox(longest_px, 1)(bgr)[0]
+    return bgr if max(bgr.shape[:2]) <= longest_px else letterbox(bgr, longest_px, 1)[0]
 
 
 def outline(bgr: NDArray[np.uint8], boxes: NDArray[np.floating]) -> NDArray[np.uint8]:

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from walnut_edge import Detections, Detector
 from walnut_edge.detect.scale import Scanner
-from walnut_edge.detect.tiling import grid, join, look
+from walnut_edge.detect.tiling import detect_tile, merge_seams, tile_grid
 
 SEAM = 592  # The middle of the strip that the first two 640 px tiles share.
 
@@ -16,7 +16,7 @@ class Blobs:
     def __init__(self, info):
         self.info = info
 
-    def detect(self, bgr, threshold):
+    def detect_once(self, bgr, long_px, threshold):
         boxes = []
         for shade in np.unique(bgr[..., 0][bgr[..., 1] == 255]):
             rows, columns = ((bgr[..., 0] == shade) & (bgr[..., 1] == 255)).nonzero()
@@ -63,19 +63,19 @@ def test_a_cluster_is_found_whole_wherever_the_seams_fall(find, half, x, y, shif
 
 @settings(derandomize=True)
 @given(st.integers(1, 6000), st.integers(160, 3000), st.integers(0, 3000))
-def test_homes_cover_the_picture_from_inside_their_windows(width, side_px, shift_px):
+def test_cores_cover_the_picture_from_inside_their_windows(width, side_px, shift_px):
     reached = 0
-    for tile in grid((1, width), side_px, shift_px):
-        assert tile.window[0] <= tile.home[0] <= reached < tile.home[2] <= tile.window[2]
+    for tile in tile_grid((1, width), side_px, shift_px):
+        assert tile.window[0] <= tile.core[0] <= reached < tile.core[2] <= tile.window[2]
         assert tile.window[2] - tile.window[0] <= side_px
-        reached = tile.home[2]
+        reached = tile.core[2]
     assert reached == width
 
 
 def test_there_is_no_cap_on_boxes(toy_model, squares):
     boxes = [(x, y, x + 32, y + 32) for x in range(4, 2000, 48) for y in range(4, 1400, 48)]
     image, detector = squares(2050, 1450, boxes), Detector(toy_model, 1)
-    tiles = grid(image.shape, 640)
-    found = join(tiles, [look(detector, image, tile, 0.9) for tile in tiles], 0.3)
+    tiles = tile_grid(image.shape, 640)
+    found = merge_seams(tiles, [detect_tile(detector, image, tile, 0.9) for tile in tiles], 0.3)
     assert len(boxes) > 1000
     assert sorted(map(tuple, found.boxes.tolist())) == boxes

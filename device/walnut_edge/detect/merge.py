@@ -1,0 +1,88 @@
+"""Merges what passes at different scales found in one picture."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Final
+
+import numpy as np
+from numpy.typing import NDArray
+
+from walnut_edge.detect.detections import Detections
+from walnut_edge.detect.overlap import areas, centres_inside, ious, shared_areas
+
+# Passes always keep boxes down to this score, and weaker ones never change another box. So a higher
+# threshold only ever removes boxes from the result.
+VOTE_SCORE: Final = 0.05
+SAME_FRUIT_IOU: Final = 0.5
+NESTED_SHARE: Final = 0.8  # A box with this much of its area in another is nested in it.
+NEAR_SHARE: Final = 0.7  # The coarse pass reports fruit from this share of the largest size trained for.
+BEST_SHARE = 0.5
+
+
+def merge_scales(passes: Mapping[float, Detections], fruit_px: tuple[float, float]) -> Detections:
+    """One box for each fruit, best first. `passes` holds what each scale found, in the picture's pixels.
+
+    A fruit's score is midway between its best and its mean over the scales that should have seen it. Real
+    fruit shows at all of those, and a leaf that looks like one seldom does.
+    """
+    found = Detections.concatenate(list(passes.values()))
+    own_pass = np.repeat(np.arange(len(passes)), [len(each) for each in passes.values()])
+    trust = _trust(found.sizes_px[:, None] * np.array(list(passes)), fruit_px)  # (N, passes)
+    order = (-found.scores).argsort(kind="stable")
+    order = order[trust[order, own_pass[order]] > 0]
+    found, own_pass, trust = found.select(order), own_pass[order], trust[order]
+
+    a, b = centres_inside(found.boxes)
+    same = ious(found.boxes[a], found.boxes[b]) > SAME_FRUIT_IOU
+    leader = _leaders(len(found), a[same], b[same])
+    leads = leader == np.arange(len(found))
+    voters = (leads | (found.scores >= VOTE_SCORE)).nonzero()[0]
+
+    votes = np.zeros(trust.shape, np.float32)
+    np.maximum.at(votes, (leader[voters], own_pass[voters]), found.scores[voters])
+    mean = (votes * trust).sum(axis=1) / trust.sum(axis=1)
+    scores = (BEST_SHARE * found.scores + (1 - BEST_SHARE) * mean).astype(np.float32)
+
+    weights = (found.scores.astype(np.float64) ** 2 * trust[np.arange(len(found)), own_pass] + 1e-30)[voters]
+    sums = np.zeros((len(found), 5))
+    np.add.at(
+        sums, leader[voters], weights[:, None] * np.column_stack([found.boxes[voters], np.ones(len(voters))])
+    )
+    boxes = (sums[leads, :4] / sums[leads, 4:]).astype(np.float32)
+    return _without_nested(replace(found.select(leads), boxes=boxes, scores=scores[leads]))
+
+
+def add_near_fruit(fine: Detections, coarse: Detections, largest_px: float) -> Detections:
+    """Adds the coarse pass's large boxes to a frame's. `largest_px` is the most that the fine pass is for."""
+    if not len(coarse) or not (near := coarse.sizes_px >= NEAR_SHARE * largest_px).any():
+        return fine
+    return _without_nested(Detections.concatenate([fine, coarse.select(near)]))
+
+
+def _trust(sizes_px: NDArray[np.float64], fruit_px: tuple[float, float]) -> NDArray[np.float64]:
+    """From 0 to 1, how well the model sees fruit of these sizes in its input."""
+    least, most = fruit_px
+    middle = (least * most) ** 0.5
+    knots = (0.5 * least, min(3 * least, middle), max(0.7 * most, middle), 1.4 * most)
+    return np.interp(np.log(sizes_px), np.log(knots), (0, 1, 1, 0))
+
+
+def _without_nested(found: Detections) -> Detections:
+    """Best first, less any box that overlaps, holds or lies in a better one."""
+    found = found.select((-found.scores).argsort(kind="stable"))
+    a, b = centres_inside(found.boxes)
+    outer, inner = found.boxes[a], found.boxes[b]
+    clash = (shared_areas(outer, inner) > NESTED_SHARE * areas(inner)) | (ious(outer, inner) > SAME_FRUIT_IOU)
+    return found.select(_leaders(len(found), a[clash], b[clash]) == np.arange(len(found)))
+
+
+def _leaders(count: int, a: NDArray[np.intp], b: NDArray[np.intp]) -> NDArray[np.intp]:
+    """Greedy suppression of boxes numbered best first, where each a[i] clashes with b[i].
+
+    Returns for each box the best survivor that it clashes with, or itself if it survives.
+    """
+    leader = list(range(count))
+    for better, worse in sorted(zip(np.minimum(a, b).tolist(), np.maximum(a, b).tolist(), strict=True)):
+        if leader[better] == better and leader[worse] == worse:
+            leader[worse] = better
+    return np.array(leader, np.intp)
