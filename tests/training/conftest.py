@@ -5,8 +5,8 @@ import torch
 
 from walnut_edge.labels.prelabels import yolo_lines
 from walnut_training.data.dataset import Source, read_dataset
-from walnut_training.data.pool import Pool
-from walnut_training.nets.weights import Origin, fresh
+from walnut_training.data.pool import PhotographSet, Pool
+from walnut_training.nets.weights import ModelSpec, build_model
 
 SIDE_PX = 96
 
@@ -45,7 +45,7 @@ def data(discs):
 
 @pytest.fixture(scope="session")
 def pool(data):
-    return Pool(data.train, [], SIDE_PX, torch.device("cpu"))
+    return Pool([PhotographSet(data.train)], [], SIDE_PX, torch.device("cpu"))
 
 
 @pytest.fixture(scope="session")
@@ -54,7 +54,7 @@ def untrained():
 
     def make(network="plain", **variant):
         torch.manual_seed(0)
-        origin = Origin(
+        spec = ModelSpec(
             network=network,
             variant=variant,
             classes=("walnut",),
@@ -62,7 +62,7 @@ def untrained():
             fruit_px=(8, 64),
             training_data="none",
         )
-        model = fresh(origin)
+        model = build_model(spec)
         for norm in model.network.modules():
             if isinstance(norm, torch.nn.BatchNorm2d):
                 norm.momentum = None

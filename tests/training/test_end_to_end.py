@@ -183,7 +183,7 @@ def test_a_run_from_before_a_setting_existed_is_continued(run, discs, tmp_path):
     copy = shutil.copytree(run, tmp_path / "run")
     settings = json.loads((copy / "student/settings.json").read_text())
     del settings["variant"], settings["assignment"], settings["augment"]["zoom"], settings["distil"]["kind"]
-    del settings["blend_back"], settings["weights"]
+    del settings["blend_back"], settings["weights"], settings["sets"], settings["fill_labels"]
     (copy / "student/settings.json").write_text(json.dumps(settings | {"precision": "int8"}))
     assert walnut("train", run / "tiny.toml", "--data", discs, "--out", copy) == 0
 

@@ -2,8 +2,7 @@ import numpy as np
 import onnx
 import pytest
 
-from walnut_edge.detect.contract import INPUT, OUTPUTS
-from walnut_edge.detect.runtime import open_session
+from walnut_edge.detect.runtime import OnnxRuntime
 from walnut_training.export import quantise
 from walnut_training.export.graph import float_graph
 
@@ -19,7 +18,7 @@ def test_rewrites_keep_the_outputs(untrained, monkeypatch, network):
     for name in ("pack_stem", "upsample_by_copying"):
         monkeypatch.setattr(quantise, name, lambda _: None)
     ours, plain = (
-        open_session(model.SerializeToString(), 1).run(OUTPUTS, {INPUT: images[0]})
+        OnnxRuntime(model.SerializeToString(), 1).run(images[0])
         for model in (rewritten, quantise.quantise(graph, images))
     )
     # Not bit for bit: the packed stem sums in another order, which can move a calibrated range.

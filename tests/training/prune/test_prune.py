@@ -40,7 +40,7 @@ def test_a_pruned_network_stays_pruned_through_saving_and_export(untrained, data
     assert all(width % 16 == 0 for width in widths(pruned))
     assert widths(model.network) == before
 
-    save_weights(Model(pruned, model.origin), tmp_path / "weights")
+    save_weights(Model(pruned, model.spec), tmp_path / "weights")
     loaded = load_weights(tmp_path / "weights")
     assert widths(loaded.network) == widths(pruned)
     assert export(loaded, data, tmp_path / "m.onnx").parameters == pruned.parameter_count()

@@ -38,11 +38,11 @@ def test_every_variant_steps_saves_and_exports(stage, untrained, pool, data, tmp
     )
     for step in range(2):  # A deformable convolution's shifts start at zero.
         fit._step(step)
-    before, after = (dict(network.named_parameters()) for network in (model.network, fit.average))
+    before, after = (dict(network.named_parameters()) for network in (model.network, fit.ema.network))
     assert all(p.isfinite().all() for p in after.values())
     assert np.mean([not torch.equal(before[name], after[name]) for name in before]) > 0.9
 
-    save_weights(Model(fit.average, model.origin), tmp_path / "weights")
+    save_weights(Model(fit.ema.network, model.spec), tmp_path / "weights")
     few = replace(data, val=replace(data.val, examples=data.val.examples[:1]))
     info = export(load_weights(tmp_path / "weights"), few, tmp_path / "m.onnx")
     assert info.parameters == model.network.parameter_count()

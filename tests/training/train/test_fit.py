@@ -5,7 +5,7 @@ from walnut_edge.errors import WalnutError
 from walnut_training.prune.budget import Budget
 from walnut_training.prune.channels import prune
 from walnut_training.recipes.recipe import Stage
-from walnut_training.train import fit
+from walnut_training.train import ema, fit, precision
 
 
 def stage(**settings):
@@ -32,7 +32,7 @@ def test_a_resumed_fit_ends_where_an_unbroken_one_does(untrained, pool, tmp_path
     assert len(resumed.history.epochs) == 1
     resumed.run(lambda _: None)
     torch.testing.assert_close(
-        resumed.average.state_dict(), unbroken.average.state_dict(), atol=1e-4, rtol=1e-3
+        resumed.ema.network.state_dict(), unbroken.ema.network.state_dict(), atol=1e-4, rtol=1e-3
     )
 
 
@@ -48,7 +48,7 @@ def test_blending_moves_a_copy_back_by_its_share(untrained):
     with torch.no_grad():
         next(start.parameters()).fill_(1)
         next(tuned.parameters()).fill_(5)
-    assert (next(fit.blended(tuned, start, 0.25).parameters()) == 4).all()
+    assert (next(ema.blended(tuned, start, 0.25).parameters()) == 4).all()
     assert (next(tuned.parameters()) == 5).all()
 
 
@@ -56,8 +56,8 @@ def test_blending_moves_a_copy_back_by_its_share(untrained):
 def test_a_step_in_bfloat16_is_close_to_one_in_float32(untrained, pool, tmp_path, monkeypatch, name):
     network, losses = untrained(name).network, []
     for bfloat16 in (False, True):
-        monkeypatch.setattr(fit, "_has_bfloat16", lambda _, answer=bfloat16: answer)
+        monkeypatch.setattr(precision, "has_bfloat16", lambda _, answer=bfloat16: answer)
         fitting = fit.Fit(network, None, stage(batch=2), pool, tmp_path / "none")
         losses.append(float(sum(fitting._step(0).values())))
-        assert all(p.isfinite().all() for p in fitting.average.parameters())
+        assert all(p.isfinite().all() for p in fitting.ema.network.parameters())
     assert losses[1] != losses[0] and losses[1] == pytest.approx(losses[0], rel=0.2)

@@ -8,14 +8,12 @@ from hypothesis import strategies as st
 
 from walnut_edge.detect.decode import decode_boxes
 from walnut_training.nets import plain, yolov5
-from walnut_training.recipes.recipe import Stage
-from walnut_training.train.distillation import Lesson, feature_loss, logit_loss
+from walnut_training.train.distillation import TeacherTargets, feature_loss, logit_loss
 from walnut_training.train.loss import DetectionLoss, alpha_ciou, decode
 
 
 def loss_for(levels, crop_px, **settings):
-    stage = Stage(name="s", network="plain", epochs=1, crop_px=crop_px, **settings)
-    return DetectionLoss(levels, stage, torch.device("cpu"))
+    return DetectionLoss(levels, crop_px, torch.device("cpu"), **settings)
 
 
 def outputs(loss, seed=0):
@@ -43,7 +41,7 @@ def test_training_decodes_as_the_device_does():
 def test_an_image_with_no_fruit_only_lowers_scores():
     loss = loss_for(plain.LEVELS, 64)
     logits, offsets = outputs(loss)
-    sum(loss(logits, offsets, torch.empty(0, 6)).values()).backward()
+    sum(loss(logits, offsets, torch.empty(0, 7)).values()).backward()
     assert (logits.grad > 0).all()
     assert not offsets.grad.any()
 
@@ -55,7 +53,7 @@ def test_every_fruit_has_a_prior_near_it(levels, across, down, size):
     x, y = across * (256 - size), down * (256 - size)
     logits = torch.full((2, len(loss.priors), 1), -5.0, requires_grad=True)
     offsets = torch.zeros(2, len(loss.priors), 4, requires_grad=True)
-    sum(loss(logits, offsets, torch.tensor([[1, x, y, x + size, y + size, 0]])).values()).backward()
+    sum(loss(logits, offsets, torch.tensor([[1, x, y, x + size, y + size, 0, 1]])).values()).backward()
     crop, index, _ = torch.nonzero(logits.grad < 0, as_tuple=True)
     assert set(crop.tolist()) == {1}
     prior = loss.priors[index]
@@ -68,16 +66,16 @@ def test_distillation_is_least_when_the_student_agrees(temperature):
     loss = loss_for(plain.LEVELS, 64)
     with torch.no_grad():
         teacher, (logits, offsets) = outputs(loss), outputs(loss, seed=1)
-        lesson = Lesson(plain.LEVELS, plain.LEVELS, 64, torch.device("cpu"))(*teacher)
-        assert abs(logit_loss(teacher, lesson, loss.priors, temperature)) < 1e-3
-        assert logit_loss((logits, teacher[1]), lesson, loss.priors, temperature) > 0.1
-        assert logit_loss((teacher[0], offsets), lesson, loss.priors, temperature) > 0.1
+        targets = TeacherTargets(plain.LEVELS, plain.LEVELS, 64, torch.device("cpu"))(*teacher)
+        assert abs(logit_loss(teacher, targets, loss.priors, temperature)) < 1e-3
+        assert logit_loss((logits, teacher[1]), targets, loss.priors, temperature) > 0.1
+        assert logit_loss((teacher[0], offsets), targets, loss.priors, temperature) > 0.1
 
 
 def test_a_student_with_one_anchor_copies_the_most_confident_of_its_cell():
     theirs, own = loss_for(yolov5.LEVELS, 64), loss_for(plain.LEVELS, 64)
     logits, offsets = outputs(theirs)
-    taught, boxes = Lesson(yolov5.LEVELS, plain.LEVELS, 64, torch.device("cpu"))(logits, offsets)
+    taught, boxes = TeacherTargets(yolov5.LEVELS, plain.LEVELS, 64, torch.device("cpu"))(logits, offsets)
     assert taught.shape == (2, len(own.priors), 1)
     for row, cell in enumerate(own.priors[:, [0, 1, 4]]):
         [rivals] = torch.nonzero((theirs.priors[:, [0, 1, 4]] == cell).all(1), as_tuple=True)
@@ -91,9 +89,34 @@ def test_the_best_candidate_is_asked_for_a_score_that_suits_its_fit(assignment, 
     loss = loss_for(plain.LEVELS, 64, assignment=assignment)
     logits = torch.zeros(8, len(loss.priors), 1, requires_grad=True)
     # Three quarters of the 16 px prior at (20, 20).
-    terms = loss(logits, torch.zeros(8, len(loss.priors), 4), torch.tensor([[0, 12, 14, 28, 26, 0.0]]))
+    terms = loss(logits, torch.zeros(8, len(loss.priors), 4), torch.tensor([[0, 12, 14, 28, 26, 0.0, 1]]))
     terms["score"].backward()
     assert float(0.5 - 8 * logits.grad.min()) == pytest.approx(wanted, abs=1e-4)
+
+
+def score_gradients(*targets):
+    loss = loss_for(plain.LEVELS, 64, assignment="sharp")
+    logits = torch.zeros(8, len(loss.priors), 1, requires_grad=True)
+    offsets = torch.zeros(8, len(loss.priors), 4, requires_grad=True)
+    sum(loss(logits, offsets, torch.tensor(targets)).values()).backward()
+    return logits.grad, offsets.grad
+
+
+def test_a_teachers_label_asks_for_the_teachers_score():
+    scores, _ = score_gradients([0, 12, 12, 28, 28, 0, 0.3])
+    assert float(0.5 - 8 * scores.min()) == pytest.approx(0.3, abs=1e-4)
+
+
+def test_a_masked_fruit_is_neither_taught_nor_background():
+    scores, boxes = score_gradients([0, 12, 12, 28, 28, 0, 0.0])
+    assert 4 <= int((scores == 0).sum()) <= 8
+    assert scores.min() == 0 and not boxes.any()
+
+
+def test_a_mask_does_not_hide_the_labelled_fruit_beside_it():
+    alone, _ = score_gradients([0, 12, 12, 28, 28, 0, 1.0])
+    beside, _ = score_gradients([0, 12, 12, 28, 28, 0, 1.0], [0, 13, 13, 29, 29, 0, 0.0])
+    assert beside.min() == alone.min() < 0
 
 
 def test_feature_distillation_compares_where_the_energy_is_whatever_the_widths():

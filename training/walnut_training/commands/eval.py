@@ -33,7 +33,7 @@ def run(args: argparse.Namespace) -> int:
     from walnut_training.scoring.evaluate import LOWEST_SCORE, evaluate
     from walnut_training.scoring.page import page
 
-    detector = Detector(args.model)
+    detector = Detector(args.model, threads=1)
     threshold = detector.info.threshold if args.threshold is None else args.threshold
     if not 0 < threshold < 1:
         raise WalnutError(f"--threshold must be between 0 and 1, not {threshold:g}")

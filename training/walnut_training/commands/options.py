@@ -7,21 +7,36 @@ from typing import TYPE_CHECKING
 from walnut_edge.errors import WalnutError
 
 if TYPE_CHECKING:
-    from walnut_training.data.dataset import Source
+    from walnut_training.data.dataset import Dataset, Source, Split
 
 
-def add_data_arguments(parser: argparse.ArgumentParser) -> None:
+def add_data_arguments(parser: argparse.ArgumentParser, several: bool = False) -> None:
+    more = "; repeat it to mix sets, the first of which is scored on" if several else ""
     parser.add_argument(
-        "--data", type=Path, required=True, metavar="DIR", help="pictures with YOLO, VOC or COCO labels"
+        "--data",
+        type=Path,
+        action="append" if several else "store",
+        required=True,
+        metavar="DIR",
+        help=f"pictures with YOLO, VOC or COCO labels{more}",
     )
     parser.add_argument("--format", choices=("yolo", "voc", "coco"), help="needed only if DIR holds several")
     parser.add_argument("--merge-classes", action="store_true", help="treat every class as walnut")
 
 
-def source(args: argparse.Namespace) -> "Source":
+def source(args: argparse.Namespace, root: Path | None = None) -> "Source":
     from walnut_training.data.dataset import Source
 
-    return Source(args.data, args.format, args.merge_classes)
+    return Source(root or args.data, args.format, args.merge_classes)
+
+
+def read_sets(args: argparse.Namespace) -> tuple["Dataset", tuple["Split", ...]]:
+    """The set of the first --data, and the training pictures of any others."""
+    from walnut_training.data.dataset import read_dataset, read_extra_set
+
+    first, *others = (source(args, root) for root in args.data)
+    main = read_dataset(first)
+    return main, tuple(read_extra_set(other, main.classes) for other in others)
 
 
 def add_device_arguments(parser: argparse.ArgumentParser) -> None:

@@ -33,7 +33,8 @@ def run(args: argparse.Namespace) -> int:
     from walnut_training.studies.results import measure, plot_results, results_table
     from walnut_training.studies.study import read_study
     from walnut_training.studies.untrained import untrained_files
-    from walnut_training.train.run import Run, stage_file
+    from walnut_training.train.run import Run
+    from walnut_training.train.run_folder import StageFolder
 
     if args.crop_px and (args.crop_px < 64 or args.crop_px % 32):
         raise WalnutError(f"--crop-px must be a multiple of 32 from 64, not {args.crop_px}")
@@ -45,13 +46,13 @@ def run(args: argparse.Namespace) -> int:
         with tempfile.TemporaryDirectory() as scratch:
             measured = measure(study.rows, [untrained_files(recipes[0], data, Path(scratch))], data)
     else:
-        supply = TrainingData(
+        training_data = TrainingData(
             recipes[0], data, args.out, torch.device(options.device_type(args)), args.memory_gb
         )
         seeds = []
         for seed, recipe in enumerate(recipes):
-            Run(recipe, supply, folder := args.out / f"seed-{seed}").finish()
-            seeds.append({row: stage_file(folder, row, ".onnx") for row in study.rows})
+            Run(recipe, training_data, folder := args.out / f"seed-{seed}").finish()
+            seeds.append({row: StageFolder(folder, row).model for row in study.rows})
         measured = measure(study.rows, seeds, data)
         lengths = sorted(
             {f"{stage.epochs} epochs of {stage.crop_px} px crops" for stage in recipes[0].stages}

@@ -9,7 +9,7 @@ from walnut_training.commands import options
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("recipe", help="a shipped recipe, such as gdad-fast, or a TOML file")
-    options.add_data_arguments(parser)
+    options.add_data_arguments(parser, several=True)
     parser.add_argument(
         "--out", type=Path, metavar="DIR", help="where the run is kept (default: runs/RECIPE)"
     )
@@ -17,21 +17,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from walnut_training.data.dataset import read_dataset
     from walnut_training.data.training_data import TrainingData
     from walnut_training.recipes.recipe import read_recipe
     from walnut_training.train import distributed
     from walnut_training.train.report import setbacks, stage_table
-    from walnut_training.train.run import Run, follow
+    from walnut_training.train.run import Run
+    from walnut_training.train.stage import follow_leader
 
-    recipe, data = read_recipe(args.recipe), read_dataset(options.source(args))
+    recipe, (main, extra) = read_recipe(args.recipe), options.read_sets(args)
     folder = args.out or Path("runs", Path(args.recipe).stem)
-    with distributed.joined(options.device_type(args)) as device:
-        supply = TrainingData(recipe, data, folder, device, args.memory_gb)
+    with distributed.process_group(options.device_type(args)) as device:
+        data = TrainingData(recipe, main, folder, device, args.memory_gb, extra)
         if distributed.rank():
-            follow(supply)
+            follow_leader(data)
             return 0
-        histories = Run(recipe, supply, folder).finish()
+        histories = Run(recipe, data, folder).finish()
     print(f"\n{stage_table(histories)}\nModels, weights and curves are in {folder}")
     for warning in setbacks(histories):
         complain(warning)

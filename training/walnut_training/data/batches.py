@@ -1,31 +1,48 @@
 """Augmented batches, made on the training device."""
 
+from dataclasses import dataclass
+from typing import Self
+
 from torch import Tensor
 
 from walnut_training.data.augment.blend import copy_paste, mix_up
-from walnut_training.data.augment.lighting import harshen, jitter_colour
+from walnut_training.data.augment.lighting import harsh_light, jitter_colour
 from walnut_training.data.augment.mosaic import choose_tiles, paint_tiles, tile_targets
-from walnut_training.data.augment.warp import warp
+from walnut_training.data.augment.warp import turn_sideways, warp
 from walnut_training.data.pool import Pool
 from walnut_training.data.seeded_random import SeededRandom
-from walnut_training.recipes.recipe import Stage
+from walnut_training.recipes.recipe import Augmentation, Stage
 
 
-def make_batch(pool: Pool, stage: Stage, step: int) -> tuple[Tensor, Tensor]:
-    """Images (B, 3, S, S) in 0..1, and targets (M, 6): crop, x1, y1, x2, y2, class.
+@dataclass(frozen=True)
+class BatchSettings:
+    size: int  # crops
+    crop_px: int
+    augment: Augmentation
+    seed: int = 0
+
+    @classmethod
+    def of(cls, stage: Stage) -> Self:
+        return cls(stage.batch, stage.crop_px, stage.augment, stage.seed)
+
+
+def make_batch(pool: Pool, settings: BatchSettings, step: int) -> tuple[Tensor, Tensor]:
+    """Images (B, 3, S, S) in 0..1, and targets (M, 7): crop, x1, y1, x2, y2, class, confidence.
 
     A batch depends only on the seed and the step, so a resumed run sees what an unbroken one would.
     """
-    seed = 2 * (stage.seed * 10_000_019 + step)
-    host, device = SeededRandom(seed), SeededRandom(seed + 1, pool.device)
-    tiles = choose_tiles(pool, stage, host)
-    images = jitter_colour(paint_tiles(pool, tiles, stage.batch, stage.crop_px), device)
-    if harsh := int(host.chance(stage.augment.harsh, stage.batch).sum()):
-        images[:harsh] = harshen(images[:harsh], device)
-    targets, settings = tile_targets(pool, tiles), stage.augment
-    if settings.rotate_deg or settings.perspective:
-        images, targets = warp(images, targets, settings, host)
-    for blend, share in ((copy_paste, settings.copy_paste), (mix_up, settings.mixup)):
+    augment, size, seed = settings.augment, settings.size, 2 * (settings.seed * 10_000_019 + step)
+    on_host, on_device = SeededRandom(seed), SeededRandom(seed + 1, pool.device)
+    tiles = choose_tiles(pool, augment, size, settings.crop_px, on_host)
+    crops = paint_tiles(pool, tiles, size, settings.crop_px)
+    targets = tile_targets(pool, tiles, largest_px=augment.fruit_px[1])
+    crops, targets = turn_sideways(crops, targets, on_host.chance(augment.sideways, size))
+    images = jitter_colour(crops, on_device)
+    if harsh := int(on_host.chance(augment.harsh, size).sum()):
+        images[:harsh] = harsh_light(images[:harsh], on_device)
+    if augment.rotate_deg or augment.perspective:
+        images, targets = warp(images, targets, augment, on_host)
+    for blend, share in ((copy_paste, augment.copy_paste), (mix_up, augment.mixup)):
         if share:
-            images, targets = blend(images, targets, host.chance(share, stage.batch))
+            images, targets = blend(images, targets, on_host.chance(share, size))
     return images, targets.to(pool.device)

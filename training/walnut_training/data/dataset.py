@@ -63,6 +63,19 @@ def read_dataset(source: Source) -> Dataset:
     return Dataset(name, classes, train, Split(f"{name}/val", classes, val), held_out)
 
 
+def read_extra_set(source: Source, classes: tuple[str, ...]) -> Split:
+    """The `train` split of a set that is mixed in with the main one. It may show no fruit at all."""
+    own_classes, splits = _read(source, "train")
+    if "train" not in splits:
+        raise WalnutError(f"{source.root}: no labelled pictures in a split called train")
+    if own_classes != classes and any(len(example.boxes) for example in splits["train"]):
+        raise WalnutError(
+            f"{source.root} has the classes {', '.join(own_classes)}, but the first set has "
+            f"{', '.join(classes)}: pass --merge-classes"
+        )
+    return Split(source.name, classes, splits["train"])
+
+
 def read_split(source: Source, split: str) -> Split:
     """`all` is every labelled picture, whatever its split."""
     split = split_named(split) or split

@@ -1,8 +1,11 @@
 """The training images. All that fit are decoded once and kept on the device; the rest stream from disk."""
 
+import copy
 import os
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import NamedTuple, Self
 
 import cv2
 import numpy as np
@@ -12,61 +15,121 @@ from torch.nn.utils.rnn import pad_sequence
 
 from walnut_edge.images import read_header, read_image
 from walnut_training.data.example import Example
+from walnut_training.data.seeded_random import SeededRandom
+from walnut_training.recipes.recipe import Augmentation, SetSettings
 
 MEMORY_SHARE = 0.5  # The rest is for the network.
+MOST_INPUTS_A_SIDE = 3  # A photograph keeps its resolution up to this many times the model's input.
+THUMBNAIL_STEP = 4  # A thumbnail's pixel is this many of its picture's, each way.
+
+
+@dataclass(frozen=True)
+class PhotographSet:
+    examples: Sequence[Example]
+    settings: SetSettings = SetSettings()  # noqa: RUF009 (it is frozen)
+
+
+class Pixels(NamedTuple):
+    """Both are (1, 3, H, W) uint8 BGR, channels last."""
+
+    full: Tensor
+    thumbnail: Tensor  # Shrinking this is much cheaper.
 
 
 class Pool:
-    """Only the pixels are on the device, so choosing crops never waits for it.
+    """The photographs of every set, then the rendered scenes, with their labels.
 
-    Photographs are scaled as the detector will scale them: to `input_px` on their longer side.
+    Only the pixels are on the device, so choosing crops never waits for it.
     """
 
     def __init__(
         self,
-        photographs: Sequence[Example],
+        sets: Sequence[PhotographSet],
         scenes: Sequence[Example],
         input_px: int,
         device: torch.device,
         memory_gb: float | None = None,
     ) -> None:
-        examples = [*photographs, *scenes]
-        self.device = device
-        self.photographs = len(photographs)  # The first images are photographs, and the rest are rendered.
-        self._paths = [example.path for example in examples]
+        self.sets, self.device = sets, device
+        self.photographs = sum(len(each.examples) for each in sets)
+        groups = [*sets, PhotographSet(scenes)]
+        self._group_sizes = torch.tensor([len(group.examples) for group in groups])
+        self._paths = [example.path for group in groups for example in group.examples]
+
         sides = np.array([read_header(path)[:2] for path in self._paths], float)
-        sides[: self.photographs] *= input_px / sides[: self.photographs].max(1, keepdims=True)
+        sides *= np.minimum(MOST_INPUTS_A_SIDE * input_px / sides.max(1, keepdims=True), 1)
         self.sides = torch.tensor(sides.round().clip(1)).float()  # (I, 2) width and height
-        boxes = [
-            torch.tensor(np.column_stack([example.boxes * np.tile(side, 2), example.class_ids])).float()
-            for example, side in zip(examples, self.sides.long().tolist(), strict=True)
+        # A live frame is scaled to `input_px`, so that is the scale that `augment.zoom` varies around.
+        self.usual_scales = input_px / self.sides.amax(1)  # (I,)
+        self.usual_scales[self.photographs :] = 1
+
+        self._own_labels = [
+            _label_rows(example, group.settings.box_scale) for group in groups for example in group.examples
         ]
-        self.counts = torch.tensor([len(rows) for rows in boxes])  # (I,) boxes
-        self.boxes = pad_sequence(boxes, True)  # (I, M, 5) x1, y1, x2, y2 in pixels, and class; then zeros
+        self.counts = torch.tensor([len(rows) for rows in self._own_labels])  # (I,) without a teacher's
+        self.labels = self._in_pixels(self._own_labels)  # (I, M, 6) x1, y1, x2, y2, class, confidence
 
         budget = _memory_bytes(device) * MEMORY_SHARE if memory_gb is None else memory_gb * 1e9
-        self.resident = int((3 * self.sides.double().prod(1).cumsum(0) <= budget).sum())
+        sizes = 3 * (1 + THUMBNAIL_STEP**-2) * self.sides.double().prod(1)
+        self.resident = int((sizes.cumsum(0) <= budget).sum())
         self._workers = ThreadPoolExecutor(torch.get_num_threads(), "decode")
         self._images = list(self._workers.map(self._load, range(self.resident)))
 
     def __len__(self) -> int:
         return len(self._paths)
 
-    def images(self, indices: Iterable[int]) -> dict[int, Tensor]:
-        """(1, 3, H, W) uint8 BGR, channels last."""
+    def with_teacher_labels(self, extra: Sequence[Tensor]) -> Self:
+        """A pool with the same pixels, and these (N, 6) labels added to each photograph's own."""
+        photographs, scenes = self._own_labels[: self.photographs], self._own_labels[self.photographs :]
+        pool = copy.copy(self)
+        pool.labels = self._in_pixels([*map(torch.cat, zip(photographs, extra, strict=True)), *scenes])
+        return pool
+
+    def sample(
+        self, settings: Augmentation, crops: int, pictures: int, random: SeededRandom
+    ) -> tuple[Tensor, Tensor]:
+        """For each crop: some pictures of one set (crops, pictures), and that set's `rescale` (crops, 1)."""
+        rendered = settings.rendered if len(self) > self.photographs else 0
+        weights = torch.tensor([each.settings.weight for each in self.sets])
+        ends = (weights.cumsum(0) / weights.sum()) * (1 - rendered)
+        group = torch.bucketize(random.uniform(0, 1 - 1e-6, crops, 1), ends, right=True)
+        first, size = (self._group_sizes.cumsum(0) - self._group_sizes)[group], self._group_sizes[group]
+        overrides = [each.settings.rescale for each in self.sets]
+        rescale = torch.tensor([settings.rescale if own is None else own for own in overrides] + [0.0])
+        return first + (random.uniform(0, 1 - 1e-6, crops, pictures) * size).long(), rescale[group]
+
+    def images(self, indices: Iterable[int]) -> dict[int, Pixels]:
         wanted = set(indices)
         on_disk = [index for index in wanted if index >= self.resident]
         loaded = dict(zip(on_disk, self._workers.map(self._load, on_disk), strict=True))
         return loaded | {index: self._images[index] for index in wanted if index < self.resident}
 
-    def _load(self, index: int) -> Tensor:
-        image, size = read_image(self._paths[index]), self.sides[index].long().tolist()
-        way = cv2.INTER_AREA if size[0] < image.shape[1] else cv2.INTER_LINEAR
-        return (
-            torch.from_numpy(cv2.resize(image, size, interpolation=way))
-            .to(self.device)[None]
-            .permute(0, 3, 1, 2)
+    def _in_pixels(self, labels: list[Tensor]) -> Tensor:
+        """The labels as one tensor, padded with zeros. There is always a row, for crops to look up."""
+        padded = pad_sequence([*labels, torch.zeros(1, 6)], batch_first=True)[:-1]
+        padded[..., :4] *= self.sides.repeat(1, 2)[:, None]
+        return padded
+
+    def _load(self, index: int) -> Pixels:
+        width, height = self.sides[index].long().tolist()
+        full = cv2.resize(read_image(self._paths[index]), (width, height), interpolation=cv2.INTER_AREA)
+        columns, rows = (max(side // THUMBNAIL_STEP, 1) for side in (width, height))
+        whole_steps = full[: rows * THUMBNAIL_STEP, : columns * THUMBNAIL_STEP]
+        thumbnail = cv2.resize(whole_steps, (columns, rows), interpolation=cv2.INTER_AREA)
+        return Pixels(
+            *(
+                torch.from_numpy(image).to(self.device)[None].permute(0, 3, 1, 2)
+                for image in (full, thumbnail)
+            )
         )
+
+
+def _label_rows(example: Example, box_scale: float) -> Tensor:
+    """(N, 6) corners as fractions, class and confidence. A side that the picture's edge cuts stays put."""
+    boxes = example.boxes
+    margins = np.tile(boxes[:, 2:] - boxes[:, :2], 2) * (1 - box_scale) / 2 * (1, 1, -1, -1)
+    boxes = np.where((boxes > 1e-3) & (boxes < 1 - 1e-3), boxes + margins, boxes).clip(0, 1)
+    return torch.tensor(np.column_stack([boxes, example.class_ids, np.ones(len(boxes))])).float()
 
 
 def _memory_bytes(device: torch.device) -> float:

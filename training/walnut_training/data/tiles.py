@@ -13,18 +13,22 @@ from numpy.typing import NDArray
 
 from walnut_edge.common.files import write_whole
 from walnut_edge.common.parallel import in_order, share_cores
-from walnut_edge.detect.scale import suited_scale
 from walnut_edge.images import read_header, read_image
 from walnut_training.data.example import MIN_VISIBLE, Example
 
 Window = tuple[int, int, int, int]
-_JPEG = (cv2.IMWRITE_JPEG_QUALITY, 97, cv2.IMWRITE_JPEG_SAMPLING_FACTOR, cv2.IMWRITE_JPEG_SAMPLING_FACTOR_444)
+FINE_JPEG = (
+    cv2.IMWRITE_JPEG_QUALITY,
+    97,
+    cv2.IMWRITE_JPEG_SAMPLING_FACTOR,
+    cv2.IMWRITE_JPEG_SAMPLING_FACTOR_444,
+)
 
 
 def tiling_scales(
     examples: Sequence[Example], input_px: int, fruit_px: tuple[float, float]
 ) -> list[float | None]:
-    """The scale that `walnut count` aims at for each picture's fruit, or None if one pass will do."""
+    """The scale to cut each picture's tiles at, or None if it can be trained on whole."""
     sizes = [read_header(example.path)[:2] for example in examples]
     medians = [
         float(np.median(np.sqrt(((e.boxes[:, 2:] - e.boxes[:, :2]) * size).prod(1))))
@@ -37,7 +41,9 @@ def tiling_scales(
     def scale(long_px: int, median_px: float) -> float | None:
         if long_px <= 2 * input_px or median_px * input_px / long_px >= 2 * fruit_px[0]:
             return None
-        return suited_scale(median_px, [0.5**step for step in range(8)], fruit_px)
+        # Halve it for as long as the fruit stays above the middle of the model's range, on a log scale.
+        halvings = math.floor(math.log2(median_px / math.sqrt(fruit_px[0] * fruit_px[1])))
+        return 0.5 ** max(halvings, 0)
 
     return [scale(max(size), median or usual) for size, median in zip(sizes, medians, strict=True)]
 
@@ -81,7 +87,7 @@ def tiled(
             path = folder / f"{hashlib.sha256(origin.encode()).hexdigest()[:24]}.jpg"
             if not path.exists():
                 image = read_image(example.path) if image is None else image
-                write_whole(path, cv2.imencode(".jpg", image[y1:y2, x1:x2], _JPEG)[1].tobytes())
+                write_whole(path, cv2.imencode(".jpg", image[y1:y2, x1:x2], FINE_JPEG)[1].tobytes())
             tiles.append(Example(path, tile.boxes, tile.class_ids))
         return tiles
 

@@ -26,8 +26,13 @@ class _Feeds:
         return next(self._feeds, None)
 
 
-def quantise(graph: onnx.ModelProto, images: Iterable[NDArray[np.uint8]]) -> onnx.ModelProto:
-    """Each activation's range is the mean of its ranges over `images`, which are graph inputs."""
+def quantise(
+    graph: onnx.ModelProto, images: Iterable[NDArray[np.uint8]], weight_bits: int = 7
+) -> onnx.ModelProto:
+    """Each activation's range is the mean of its ranges over `images`, which are graph inputs.
+
+    With 7-bit weights, x86 processors without VNNI cannot saturate. With 8, they need slower kernels.
+    """
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     from onnxruntime import quantization
 
@@ -51,10 +56,9 @@ def quantise(graph: onnx.ModelProto, images: Iterable[NDArray[np.uint8]]) -> onn
                 source,
                 target,
                 _Feeds(images),
-                op_types_to_quantize=["Conv", "Relu", "Add", "Resize", "MaxPool"],
+                op_types_to_quantize=["Conv", "Relu", "Add", "Resize", "MaxPool", "Concat"],
                 per_channel=True,
-                # With 7-bit weights, x86 processors without VNNI cannot saturate, and agree with ARM.
-                reduce_range=True,
+                reduce_range=weight_bits == 7,
                 activation_type=quantization.QuantType.QUInt8,
                 extra_options={"CalibMovingAverage": True, "TensorQuantOverrides": overrides},
             )

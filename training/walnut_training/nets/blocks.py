@@ -39,8 +39,8 @@ class Conv(nn.Module):
 class RepConv(Conv):
     """A 3x3 convolution that trains with a skip connection and runs without one."""
 
-    def __init__(self, channels: int) -> None:
-        super().__init__(channels, channels, 3)
+    def __init__(self, channels: int, act: Activation = nn.ReLU) -> None:
+        super().__init__(channels, channels, 3, act=act)
         self.skip = True
 
     def forward(self, x: Tensor) -> Tensor:

@@ -4,15 +4,17 @@ from collections.abc import Mapping
 from typing import Literal
 
 from walnut_training.nets.plain import Plain
+from walnut_training.nets.teacher import Teacher
 from walnut_training.nets.yolov5 import Yolov5
 from walnut_training.nets.yolov8 import Yolov8
 
-NetworkName = Literal["yolov5s", "gda", "plain", "yolov8s", "w-yolo"]
-Variant = Mapping[str, str | int]
-Design = Plain | Yolov5 | Yolov8
+NetworkName = Literal["yolov5s", "gda", "plain", "yolov8s", "w-yolo", "teacher"]
+Variant = Mapping[str, str | bool | int]
+Design = Plain | Teacher | Yolov5 | Yolov8
 
 _NAMED: dict[NetworkName, Design] = {
     "plain": Plain(),
+    "teacher": Teacher(),
     "yolov5s": Yolov5(),
     "gda": Yolov5(backbone="ghostnet", block="de_c3"),
     "yolov8s": Yolov8(),

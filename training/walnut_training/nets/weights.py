@@ -15,6 +15,7 @@ from torch import Tensor, nn
 
 from walnut_edge.common.files import write_whole
 from walnut_edge.common.settings import Table
+from walnut_edge.common.validation import first_fault
 from walnut_edge.detect.contract import METADATA_KEY
 from walnut_edge.detect.shipped import MODELS_DIR
 from walnut_edge.errors import WalnutError
@@ -23,7 +24,9 @@ from walnut_training.nets.network import Network
 from walnut_training.recipes.recipe import Stage
 
 
-class Origin(Table):
+class ModelSpec(Table):
+    """What a weights file says about itself: enough to build its network again."""
+
     format_version: Literal[1] = 1
     network: NetworkName
     variant: Variant = Field(default_factory=dict)
@@ -41,11 +44,11 @@ class Origin(Table):
         start: "Model | None" = None,
         data: str = "",
     ) -> Self:
-        named = start.origin if start else stage
+        named = start.spec if start else stage
         assert named.network
         return cls(
             network=named.network,
-            variant=named.variant,
+            variant={**named.variant, **stage.variant},
             classes=classes,
             input_px=input_px,
             fruit_px=stage.augment.fruit_px,
@@ -59,31 +62,55 @@ class Origin(Table):
 @dataclass(frozen=True)
 class Model:
     network: Network
-    origin: Origin
+    spec: ModelSpec
 
-    def finding(self, classes: tuple[str, ...]) -> "Model":
-        """To fine-tune on data with these classes. A lone class is split into them, in place."""
-        if classes == self.origin.classes:
+    def with_classes(self, classes: tuple[str, ...]) -> "Model":
+        """The model, ready to fine-tune on these classes. A lone class is split into them, in place."""
+        if classes == self.spec.classes:
             return self
-        if len(self.origin.classes) > 1:
+        if len(self.spec.classes) > 1:
             raise WalnutError(
-                f"the weights find {', '.join(self.origin.classes)}, but the data has {', '.join(classes)}: "
+                f"the weights find {', '.join(self.spec.classes)}, but the data has {', '.join(classes)}: "
                 "relabel the data, or start from a shipped model"
             )
         self.network.head.split_class(len(classes))
-        return Model(self.network, self.origin.model_copy(update={"classes": classes}))
+        return Model(self.network, self.spec.model_copy(update={"classes": classes}))
 
 
-def fresh(origin: Origin) -> Model:
-    """With random weights."""
-    return Model(origin.design().build(len(origin.classes)), origin)
+def build_model(spec: ModelSpec) -> Model:
+    """A model with random weights."""
+    return Model(spec.design().build(len(spec.classes)), spec)
+
+
+def starting_model(stage: Stage, spec: ModelSpec, start: Model | None) -> Model:
+    """A stage's network before any pruning: random, or that of `start`, or a variant grown from that."""
+    if start and not stage.variant:
+        return Model(start.network, spec)
+    try:
+        model = build_model(spec)
+    except ValidationError as error:
+        raise WalnutError(f"variant of {spec.network}: {first_fault(error)}") from None
+    if start:
+        transfer_weights(start.network, model.network)
+    return model
+
+
+@torch.no_grad()
+def transfer_weights(source: Network, target: Network) -> None:
+    """Copies into each layer as many channels as it shares with the layer of the same name."""
+    theirs = source.state_dict()
+    for name, own in target.state_dict().items():
+        if name in theirs:
+            shared = tuple(map(slice, map(min, own.shape, theirs[name].shape)))
+            own[shared[:1]] = 0  # At first, the copied channels ignore any new inputs.
+            own[shared] = theirs[name][shared]
 
 
 def save_weights(model: Model, path: Path) -> None:
     """In fp16, which halves the file; variances can outgrow that type, so vectors stay as they are."""
     state = model.network.state_dict()
     tensors = {name: (t.half() if t.ndim > 1 else t).contiguous() for name, t in state.items()}
-    write_whole(path, safetensors.torch.save(tensors, {METADATA_KEY: model.origin.model_dump_json()}))
+    write_whole(path, safetensors.torch.save(tensors, {METADATA_KEY: model.spec.model_dump_json()}))
 
 
 def read_tensors(path: Path) -> tuple[dict[str, Tensor], str]:
@@ -105,11 +132,15 @@ def find_weights(name_or_path: str) -> Path:
     return path
 
 
-def load_weights(path: Path) -> Model:
+def load_weights(path: Path, backbone: str | None = None) -> Model:
+    """`backbone` is a folder to read a teacher's backbone from, in place of the one that the file names."""
     tensors, description = read_tensors(path)
     try:
-        model = fresh(Origin.model_validate_json(description))
-        adopt(model.network, tensors)
+        spec = ModelSpec.model_validate_json(description)
+        if backbone:
+            spec = spec.model_copy(update={"variant": {**spec.variant, "backbone": backbone}})
+        model = build_model(spec)
+        load_pruned_state(model.network, tensors)
     except (ValidationError, KeyError):
         raise WalnutError(f"{path}: not weights that this or an earlier `walnut train` wrote") from None
     return model
@@ -117,10 +148,10 @@ def load_weights(path: Path) -> Model:
 
 def load_for(name_or_path: str | Path, classes: tuple[str, ...]) -> Model:
     """Shipped weights or a file, ready to fine-tune on these classes."""
-    return load_weights(find_weights(str(name_or_path))).finding(classes)
+    return load_weights(find_weights(str(name_or_path))).with_classes(classes)
 
 
-def adopt(network: Network, tensors: dict[str, Tensor]) -> None:
+def load_pruned_state(network: Network, tensors: dict[str, Tensor]) -> None:
     """Load tensors, resizing each layer to fit them."""
     for name, own in network.state_dict(keep_vars=True).items():
         own.data = tensors[name].to(own, copy=True)

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from walnut_edge.detect.contract import INPUT, OUTPUTS
-from walnut_edge.detect.runtime import open_session
+from walnut_edge.detect.runtime import OnnxRuntime
 from walnut_training.export.graph import float_graph
 from walnut_training.export.quantise import quantise
 from walnut_training.nets.network import Network
@@ -37,9 +36,9 @@ def latency_ms(network: Network, input_px: int, precision: str) -> float:
     graph = float_graph(network)
     if precision == "int8":
         graph = quantise(graph, [image])
-    session, times_s = open_session(graph.SerializeToString(), 1), []
+    runtime, times_s = OnnxRuntime(graph.SerializeToString(), 1), []
     for _ in range(TIMED_RUNS):
         start = time.thread_time()
-        session.run(OUTPUTS, {INPUT: image})
+        runtime.run(image)
         times_s.append(time.thread_time() - start)
     return 1e3 * min(times_s)

@@ -24,6 +24,7 @@ class Augmentation(Table):
     mosaic: Share = 0.2
     mirror: Share = 0.5
     upside_down: Share = 0.1
+    sideways: Share = 0  # rows and columns swapped
     zoom: float = Field(default=0.25, ge=0, le=0.9)  # scaled by 1 - zoom to 1 + zoom
     shift: float = Field(
         default=0.4, ge=0, le=0.5
@@ -44,6 +45,21 @@ class Augmentation(Table):
         return self
 
 
+class SetSettings(Table):
+    """How one of the data sets is used."""
+
+    weight: PositiveFloat = 1.0  # Sets supply crops in proportion to their weights.
+    box_scale: float = Field(default=1.0, ge=0.5, le=1.5)  # below 1 for labels that are wider than the fruit
+    rescale: Share | None = None  # in place of `augment.rescale`
+
+
+class FillLabels(Table):
+    """A teacher that labels, once, the fruit that the labellers left out."""
+
+    teacher: str = "teacher"  # an earlier stage, or weights
+    backbone: str | None = None  # a folder that holds the teacher's backbone, in place of a download
+
+
 class Distillation(Table):
     teacher: str  # an earlier stage, or weights
     kind: Literal["logit", "feature"] = "logit"
@@ -57,11 +73,12 @@ class Stage(Table):
     name: str = Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]*$")
     network: NetworkName | None = None  # start from random weights,
     start: str | None = None  # or from an earlier stage, or weights
-    variant: Variant = Field(default_factory=dict)  # changes to `network`
+    variant: Variant = Field(default_factory=dict)  # changes to `network`, or to that of `start`
     prune_to_gflops: PositiveFloat | None = None
     prune_to_ms: PositiveFloat | None = None  # on one thread of this host, at this stage's precision
     prune_by: PruneBy = "lamp"
     distil: Distillation | None = None
+    fill_labels: FillLabels | None = None
     precision: Precision = "fp32"
 
     epochs: int = Field(ge=0)  # An epoch is one crop for each training photograph.
@@ -85,21 +102,20 @@ class Stage(Table):
             raise ValueError(f"stage {self.name} needs either `network` or `start`")
         if self.prune_to_gflops and self.prune_to_ms:
             raise ValueError(f"stage {self.name} has two budgets to prune to")
-        if self.blend_back and (self.network or self.prune_to_gflops or self.prune_to_ms):
-            raise ValueError(f"stage {self.name} can blend back only to a `start` that it does not prune")
+        if self.blend_back and (self.network or self.variant or self.prune_to_gflops or self.prune_to_ms):
+            raise ValueError(f"stage {self.name} can blend back only to a `start` whose network it keeps")
         if self.network:
             try:
                 design(self.network, self.variant)
             except ValidationError as error:
                 raise ValueError(f"variant of {self.network}: {first_fault(error)}") from None
-        elif self.variant:
-            raise ValueError(f"stage {self.name} cannot change the network that it starts from")
         return self
 
 
 class Recipe(Table):
     input_px: int = Field(default=640, ge=64, multiple_of=32)
     scenes: PositiveInt = 1600  # rendered once, for stages that use them
+    sets: dict[str, SetSettings] = Field(default_factory=dict)  # by the name of the set's folder
     stages: tuple[Stage, ...] = Field(min_length=1)
 
     @model_validator(mode="before")

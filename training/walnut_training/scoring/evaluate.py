@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
@@ -11,16 +12,19 @@ from pycocotools import mask
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
-from walnut_edge import Detector
+from walnut_edge.common.parallel import in_order, share_cores
 from walnut_edge.detect.contract import Accuracy
+from walnut_edge.detect.detections import Detections
+from walnut_edge.detect.detector import RuntimeDetector
 from walnut_edge.detect.scale import Scanner
 from walnut_edge.errors import WalnutError
 from walnut_edge.images import read_image
 from walnut_training.data.dataset import Split
-from walnut_training.data.tiles import tiling_scales
+from walnut_training.data.example import Example
 
 LOWEST_SCORE = 0.005  # Boxes that score less are left out of the precision-recall curve.
-SPARE_BOXES = 300  # COCO's limit of 100 boxes an image is raised to this many more than the fullest has.
+LEAST_THRESHOLD = 0.05  # No model's default threshold is lower.
+SPARE_BOXES = 300  # Below that, a picture keeps this many more boxes than the fullest one has fruit.
 F1_SLACK = 1.0  # points
 CHUNK = 64  # fruit
 
@@ -58,7 +62,7 @@ class Evaluation:
 
     def default_threshold(self) -> float:
         """The lowest whose F1 is within `F1_SLACK` of the best, because scores fall on unfamiliar scenes."""
-        f1 = {step / 100: self.accuracy(step / 100).f1 for step in range(5, 96)}
+        f1 = {step / 100: self.accuracy(step / 100).f1 for step in range(round(100 * LEAST_THRESHOLD), 96)}
         return min(threshold for threshold in f1 if f1[threshold] >= max(f1.values()) - F1_SLACK)
 
     def miscounts(self, fruit: NDArray[np.bool_], boxes: NDArray[np.bool_]) -> NDArray[np.intp]:
@@ -84,26 +88,22 @@ class Evaluation:
         )
 
 
-def evaluate(detector: Detector, split: Split, lowest_score: float = LOWEST_SCORE) -> Evaluation:
-    """A large photograph is tiled, at the scale that suits its labelled fruit."""
+def evaluate(detector: RuntimeDetector, split: Split, lowest_score: float = LOWEST_SCORE) -> Evaluation:
+    """Scores the very boxes that `walnut detect` gives. The labels play no part in finding them."""
     info, examples = detector.info, split.examples
     class_ids = _class_ids(info.classes, split.classes)
     most = SPARE_BOXES + max(len(example.boxes) for example in examples)
     truths, founds, chunks = [], [], 0
-    for number, scale in enumerate(tiling_scales(examples, info.input_px, info.fruit_px)):
-        example, image = examples[number], read_image(examples[number].path)
-        if scale is None:
-            result = detector.detect(image, lowest_score)
-        else:
-            result = Scanner(detector).tiled(image, scale, lowest_score)
-        labelled, boxes = example.boxes * np.tile(image.shape[1::-1], 2), result.boxes[:most].astype(float)
+    for number, (size, result) in enumerate(_scan_all(detector, examples, lowest_score)):
+        example = examples[number]
+        result = result.select((np.arange(len(result)) < most) | (result.scores >= LEAST_THRESHOLD))
+        labelled, boxes = example.boxes * np.tile(size, 2), result.boxes.astype(float)
         own, theirs = (chunks + chunk for chunk in _chunks(labelled, boxes))
         chunks += len(labelled) // CHUNK + 1
         n, m = len(labelled), len(boxes)
         truths.append(Boxes(np.full(n, number), labelled, example.class_ids, np.zeros(n), own))
-        # int8 makes many scores equal. Ranking those by place keeps the files' order out of the result.
-        scores = result.scores[:most] + 1e-10 * (boxes @ np.sqrt((2, 3, 5, 7)) % 1)
-        founds.append(Boxes(np.full(m, number), boxes, class_ids[result.class_ids[:most]], scores, theirs))
+        scores = result.scores + _tie_breakers(boxes)
+        founds.append(Boxes(np.full(m, number), boxes, class_ids[result.class_ids], scores, theirs))
     truth, found = Boxes.join(truths), Boxes.join(founds)
     if not len(truth):
         raise WalnutError("these images have no labelled fruit to score against")
@@ -111,7 +111,7 @@ def evaluate(detector: Detector, split: Split, lowest_score: float = LOWEST_SCOR
     with contextlib.redirect_stdout(io.StringIO()):  # pycocotools narrates
         classes = max(len(split.classes), int(class_ids.max()) + 1)
         coco = COCOeval(_coco(truth, chunks, classes), _coco(found, chunks, classes), "bbox")
-        coco.params.areaRng, coco.params.maxDets = coco.params.areaRng[:1], [most]
+        coco.params.areaRng, coco.params.maxDets = coco.params.areaRng[:1], [len(found) + 1]
         coco.evaluate()
         coco.accumulate()
     precision = np.ma.masked_less(coco.eval["precision"], 0)  # by IoU first; a class with no fruit is -1
@@ -121,6 +121,30 @@ def evaluate(detector: Detector, split: Split, lowest_score: float = LOWEST_SCOR
     earned[matches[matches >= 0]] = found.scores[matches >= 0]
     truth = replace(truth, scores=earned)
     return Evaluation(split, truth, found, matches, float(precision[0].mean()), float(precision.mean()))
+
+
+def _scan_all(
+    detector: RuntimeDetector, examples: Sequence[Example], lowest_score: float
+) -> Iterator[tuple[tuple[int, ...], Detections]]:
+    """Each picture's width and height, and its detections."""
+    pictures_at_once, tiles_at_once = share_cores(len(examples))
+    scanner = Scanner(detector, lowest_score, workers=tiles_at_once)
+
+    def scan(example: Example) -> tuple[tuple[int, ...], Detections]:
+        image = read_image(example.path)
+        return image.shape[1::-1], scanner.scan(image).found
+
+    with contextlib.closing(in_order(scan, examples, pictures_at_once)) as futures:
+        yield from (future.result() for future in futures)
+
+
+def _tie_breakers(boxes: NDArray[np.float64]) -> NDArray[np.float64]:
+    """A tiny number for each box, which depends only on where it is.
+
+    int8 makes many scores equal, and COCO would rank those by the order of the files.
+    """
+    position_hashes: NDArray[np.float64] = boxes @ np.sqrt((2, 3, 5, 7)) % 1
+    return 1e-10 * position_hashes
 
 
 def _class_ids(model: tuple[str, ...], data: tuple[str, ...]) -> NDArray[np.intp]:

@@ -4,19 +4,24 @@ from pathlib import Path
 
 import torch
 
-from walnut_training.data.batches import make_batch
+from walnut_training.data.batches import BatchSettings, make_batch
 from walnut_training.data.dataset import Dataset
-from walnut_training.data.pool import Pool
+from walnut_training.data.pool import PhotographSet, Pool
 from walnut_training.export.onnx_file import export_unscored
 from walnut_training.nets.network import Network
-from walnut_training.nets.weights import Model, Origin, fresh, load_for
+from walnut_training.nets.weights import Model, ModelSpec, load_for, starting_model
 from walnut_training.recipes.recipe import Recipe, Stage
 from walnut_training.train.prune_stage import pruned_for
 
 
 def untrained_files(recipe: Recipe, data: Dataset, folder: Path) -> dict[str, Path]:
     """Each stage's exported model. Stages with the same network share a file."""
-    pool = Pool(data.train[:: max(len(data.train) // 16, 1)], [], recipe.input_px, torch.device("cpu"))
+    pool = Pool(
+        [PhotographSet(data.train[:: max(len(data.train) // 16, 1)])],
+        [],
+        recipe.input_px,
+        torch.device("cpu"),
+    )
     models: dict[str, Model] = {}
     files: dict[str, Path] = {}
     made: dict[str, str] = {}
@@ -29,14 +34,13 @@ def untrained_files(recipe: Recipe, data: Dataset, folder: Path) -> dict[str, Pa
             models[stage.name], files[stage.name] = models[twin], files[twin]
             continue
         torch.manual_seed(stage.seed)
-        if stage.start:
-            model = models.get(stage.start) or load_for(stage.start, data.classes)
-        else:
-            model = fresh(Origin.of(stage, data.classes, recipe.input_px))
+        start = models.get(stage.start) or load_for(stage.start, data.classes) if stage.start else None
+        model = starting_model(stage, ModelSpec.of(stage, data.classes, recipe.input_px, start), start)
+        if stage.network or stage.variant:
             _settle_norms(model.network, small, pool)
         if (network := pruned_for(small, model.network, pool, recipe.input_px)) is not model.network:
             _settle_norms(network, small, pool)
-            model = Model(network, model.origin)
+            model = Model(network, model.spec)
         models[stage.name], files[stage.name] = model, folder / f"{stage.name}.onnx"
         export_unscored(model, data, files[stage.name], stage.precision)
     return files
@@ -45,5 +49,5 @@ def untrained_files(recipe: Recipe, data: Dataset, folder: Path) -> dict[str, Pa
 @torch.no_grad()
 def _settle_norms(network: Network, stage: Stage, pool: Pool) -> None:
     """Fit the batch norms to one batch. Random activations would fade to denormal numbers, which are slow."""
-    torch.optim.swa_utils.update_bn([make_batch(pool, stage, 0)[0]], network)
+    torch.optim.swa_utils.update_bn([make_batch(pool, BatchSettings.of(stage), 0)[0]], network)
     network.eval()

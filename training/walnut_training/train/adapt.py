@@ -11,14 +11,16 @@ from walnut_edge import Detector
 from walnut_edge.common.text_table import table
 from walnut_edge.detect.contract import Accuracy, Precision
 from walnut_edge.detect.shipped import is_shipped
+from walnut_edge.errors import complain
 from walnut_training.data.dataset import LONE_CLASS, Dataset, Split
 from walnut_training.data.tiles import tile_count
 from walnut_training.data.training_data import TrainingData
-from walnut_training.export.onnx_file import export
+from walnut_training.export.onnx_file import Int8Error, export
 from walnut_training.nets.weights import find_weights, load_weights
 from walnut_training.recipes.recipe import Augmentation, Recipe, Stage
 from walnut_training.scoring.evaluate import evaluate
-from walnut_training.train.run import Run, stage_file
+from walnut_training.train.run import Run
+from walnut_training.train.run_folder import StageFolder
 
 NAME = "adapted"
 BATCH = 16
@@ -28,8 +30,9 @@ FEW_PICTURES, BLEND_BACK = 500, 0.35
 
 
 @dataclass(frozen=True)
-class Outcome:
+class AdaptResult:
     model: Path
+    precision: Precision
     thresholds: tuple[float, float]
     before: Accuracy
     after: Accuracy
@@ -43,39 +46,51 @@ def adapt(
     memory_gb: float | None = None,
     steps: int | None = None,
     precision: Precision | None = None,
-) -> Outcome:
+) -> AdaptResult:
     weights = find_weights(start)
     model = load_weights(weights)
-    origin = model.origin
-    pictures = tile_count(data.train, origin.input_px, origin.fruit_px)
+    spec = model.spec
+    pictures = tile_count(data.train, spec.input_px, spec.fruit_px)
     steps = steps or min(max(pictures * CROPS_A_PICTURE // BATCH, LEAST_STEPS), MOST_STEPS)
     stage = Stage(
         name=NAME,
         start=start if is_shipped(start) else str(weights.resolve()),
-        precision=precision or ("int8" if origin.network == "plain" else "fp32"),
+        precision=precision or ("int8" if spec.network == "plain" else "fp32"),
         epochs=math.ceil(steps / math.ceil(pictures / BATCH)),
         batch=BATCH,
-        crop_px=min(192, origin.input_px),
+        crop_px=min(192, spec.input_px),
         learning_rate=0.0005,
         assignment="sharp",
         blend_back=BLEND_BACK if pictures < FEW_PICTURES else 0,
-        augment=Augmentation(rescale=0.15, fruit_px=origin.fruit_px, harsh=0.15, rendered=0),
+        augment=Augmentation(rescale=0.15, fruit_px=spec.fruit_px, harsh=0.15, rendered=0),
         checks=1,
     )
-    recipe = Recipe(input_px=origin.input_px, stages=(stage,))
-    Run(recipe, TrainingData(recipe, data, folder, device, memory_gb), folder, score_start=False).finish()
+
+    def run(stage: Stage) -> None:
+        recipe = Recipe(input_px=spec.input_px, stages=(stage,))
+        Run(recipe, TrainingData(recipe, data, folder, device, memory_gb), folder, score_start=False).finish()
+
+    try:
+        run(stage)
+    except Int8Error:
+        if precision:
+            raise
+        complain("int8 costs the new model too much accuracy, so it is exported in fp32, which is slower")
+        run(stage.model_copy(update={"precision": "fp32"}))
 
     # The old model may know nothing of the data's classes, so both are asked only to find the fruit.
-    held_out, adapted = _as_one_class(data.val), stage_file(folder, NAME, ".onnx")
+    held_out, adapted = _as_one_class(data.val), StageFolder(folder, NAME).model
     old = Path(start) if is_shipped(start) else folder / "before.onnx"
     if not is_shipped(start):
         export(model, replace(data, val=held_out), old)
-    first, second = Detector(str(old)), Detector(adapted)
+    first, second = Detector(str(old), threads=1), Detector(adapted, threads=1)
     before, after = (evaluate(each, held_out).accuracy(each.info.threshold) for each in (first, second))
-    return Outcome(adapted, (first.info.threshold, second.info.threshold), before, after)
+    return AdaptResult(
+        adapted, second.info.precision, (first.info.threshold, second.info.threshold), before, after
+    )
 
 
-def comparison(outcome: Outcome) -> str:
+def comparison(outcome: AdaptResult) -> str:
     rows: list[tuple[str, ...]] = [("", "threshold", "P", "R", "F1", "mAP50", "mAP50-95", "count error")]
     for name, threshold, score in zip(
         ("before", "after"), outcome.thresholds, (outcome.before, outcome.after), strict=True

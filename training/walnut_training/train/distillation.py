@@ -20,7 +20,7 @@ def can_teach(teacher: Sequence[Level], student: Sequence[Level]) -> bool:
     )
 
 
-class Lesson:
+class TeacherTargets:
     """Turns a teacher's logits and offsets into logits and corner boxes at each of the student's priors."""
 
     def __init__(
@@ -42,10 +42,10 @@ class Lesson:
 
 
 def logit_loss(
-    student: tuple[Tensor, Tensor], lesson: tuple[Tensor, Tensor], own_priors: Tensor, temperature: float
+    student: tuple[Tensor, Tensor], targets: tuple[Tensor, Tensor], own_priors: Tensor, temperature: float
 ) -> Tensor:
     """KL divergence of softened scores, plus CIoU to the teacher's boxes; on the detection loss's scale."""
-    (logits, offsets), (taught_logits, taught_boxes) = student, lesson
+    (logits, offsets), (taught_logits, taught_boxes) = student, targets
     soft = (taught_logits / temperature).sigmoid()
     cross_entropy, entropy = (
         functional.binary_cross_entropy_with_logits(x / temperature, soft, reduction="sum")

@@ -1,7 +1,7 @@
-"""Training in several processes under `torchrun`.
+"""Distributed training: data parallel (DDP), in several processes under `torchrun`.
 
-The first leads: it alone prunes, scores and writes the run. It sends the others each stage to help fit,
-so hosts need the same data but no shared disk.
+The first process is the leader: it alone prunes, scores and writes the run. It sends the others each
+stage to help fit, so hosts need the same data but no shared disk.
 """
 
 import os
@@ -11,12 +11,12 @@ from dataclasses import dataclass
 from datetime import timedelta
 
 import torch
-from torch import distributed
+from torch import Tensor, distributed
 
 from walnut_training.nets.network import Network
 from walnut_training.recipes.recipe import Stage
 
-PATIENCE = timedelta(hours=6)  # The others wait while the leader scores a model on a large `val`.
+TIMEOUT = timedelta(hours=6)  # The others wait while the leader scores a model on a large `val`.
 
 
 @dataclass(frozen=True)
@@ -25,11 +25,12 @@ class Job:
     network: Network
     teacher: Network | None
     checkpoint: bytes | None
+    teacher_labels: list[Tensor] | None
     data: str  # the fingerprint of the leader's `train`
 
 
 @contextmanager
-def joined(device_type: str) -> Iterator[torch.device]:
+def process_group(device_type: str) -> Iterator[torch.device]:
     """This process's device. Without torchrun it trains alone."""
     if int(os.environ.get("WORLD_SIZE", 1)) == 1:
         yield torch.device(device_type)
@@ -37,7 +38,7 @@ def joined(device_type: str) -> Iterator[torch.device]:
     device = torch.device(f"cuda:{os.environ['LOCAL_RANK']}" if device_type == "cuda" else "cpu")
     if device_type == "cuda":
         torch.cuda.set_device(device)
-    distributed.init_process_group("nccl" if device_type == "cuda" else "gloo", timeout=PATIENCE)
+    distributed.init_process_group("nccl" if device_type == "cuda" else "gloo", timeout=TIMEOUT)
     try:
         yield device
         if rank() == 0:
@@ -50,13 +51,13 @@ def rank() -> int:
     return distributed.get_rank() if distributed.is_initialized() else 0
 
 
-def size() -> int:
+def world_size() -> int:
     return distributed.get_world_size() if distributed.is_initialized() else 1
 
 
 def send(job: Job | None) -> None:
     """From the leader. None dismisses the others."""
-    if size() > 1:
+    if world_size() > 1:
         distributed.broadcast_object_list([job])
 
 

@@ -1,4 +1,4 @@
-"""The detection loss: which priors answer for which fruit, and how wrong their scores and boxes are."""
+"""The detection loss: label assignment, then losses on scores and boxes."""
 
 import math
 
@@ -7,10 +7,9 @@ from torch import Tensor
 from torch.nn import functional
 
 from walnut_edge.detect.contract import Level, priors
-from walnut_training.recipes.recipe import Stage
 
 EPSILON = 1e-7
-MAX_ANCHOR_RATIO = 3.0  # An anchor this much larger or smaller than a fruit cannot answer for it.
+MAX_ANCHOR_RATIO = 3.0  # An anchor this much larger or smaller than a fruit is not assigned to it.
 BOX_WEIGHT = 2.0
 # The power of IoU that ranks a fruit's candidates, and the IoU that earns the best of them a score of 1.
 # A pixel's error costs a small nut much of its IoU, so `sharp` stops asking for more at 0.7.
@@ -40,11 +39,17 @@ def alpha_ciou(a: Tensor, b: Tensor, alpha: float) -> tuple[Tensor, Tensor]:
 
 
 class DetectionLoss:
-    def __init__(self, levels: tuple[Level, ...], stage: Stage, device: torch.device) -> None:
-        crop_px = stage.crop_px
+    def __init__(
+        self,
+        levels: tuple[Level, ...],
+        crop_px: int,
+        device: torch.device,
+        iou_alpha: float = 2.0,
+        assignment: str = "soft",
+    ) -> None:
         self.priors = torch.from_numpy(priors(levels, crop_px, crop_px)).to(device)  # (N, 5)
-        self._alpha = stage.iou_alpha
-        self._iou_power, self._full_iou = ASSIGNMENTS[stage.assignment]
+        self._alpha = iou_alpha
+        self._iou_power, self._full_iou = ASSIGNMENTS[assignment]
         # One row for each anchor of each level: its first prior, stride, cells a side and anchors a cell.
         rows, first = [], 0
         for level in levels:
@@ -55,8 +60,11 @@ class DetectionLoss:
         self._square = torch.tensor([[0, 0], [1, 0], [0, 1], [1, 1]], device=device)
 
     def __call__(self, logits: Tensor, offsets: Tensor, targets: Tensor) -> dict[str, Tensor]:
-        """Network outputs, and (M, 6) targets: crop, x1, y1, x2, y2, class."""
-        boxes = targets[:, None, 1:5]
+        """The score and box losses, for targets (M, 7): crop, x1, y1, x2, y2, class, confidence.
+
+        Confidence scales the score that is asked for. At 0, the fruit is masked: no score is wrong there.
+        """
+        boxes, confidence = targets[:, None, 1:5], targets[:, 6:]
         index, allowed = self._candidates(boxes)  # (M, K) each
         crop, class_id = (targets[:, column, None].long().expand_as(index) for column in (0, 5))
         box_loss, iou = alpha_ciou(decode(offsets[crop, index], self.priors[index]), boxes, self._alpha)
@@ -64,23 +72,29 @@ class DetectionLoss:
         with torch.no_grad():
             # A prior that two fruit claim goes to the one that it fits better.
             slot = crop * logits.shape[1] + index
-            claim = torch.where(allowed, iou + EPSILON, 0)
+            claim = torch.where(allowed & (confidence > 0), iou + EPSILON, 0)
             best = claim.new_zeros(logits.shape[:2].numel()).scatter_reduce(
                 0, slot.ravel(), claim.ravel(), "amax"
             )
             iou = claim * (claim == best[slot])
             # Task alignment: the candidates that already score and fit best are asked to score highest.
             aligned = logits[crop, index, class_id].sigmoid().sqrt() * iou**self._iou_power
-            fit = (iou.amax(1, keepdim=True) / self._full_iou).clamp_max(1)
+            fit = (iou.amax(1, keepdim=True) / self._full_iou).clamp_max(1) * confidence
             quality = aligned / aligned.amax(1, keepdim=True).clamp_min(1e-20) * fit
             wanted = torch.zeros_like(logits).index_put((crop, index, class_id), quality, accumulate=True)
             total = quality.sum().clamp_min(len(logits))
+            masked = allowed & (confidence == 0)
+            counted = torch.ones_like(logits)
+            counted[crop[masked], index[masked]] = 0
+            counted[wanted > 0] = 1
 
-        score_loss = functional.binary_cross_entropy_with_logits(logits, wanted.clamp_max(1), reduction="sum")
+        score_loss = functional.binary_cross_entropy_with_logits(
+            logits, wanted.clamp_max(1), counted, reduction="sum"
+        )
         return {"score": score_loss / total, "box": BOX_WEIGHT * (box_loss * quality).sum() / total}
 
     def _candidates(self, boxes: Tensor) -> tuple[Tensor, Tensor]:
-        """For (M, 1, 4) boxes: every anchor of the four nearest cells of each level, and which may answer."""
+        """For (M, 1, 4) boxes: every anchor of each level's four nearest cells, and which are allowed."""
         first, stride, cells, anchors = self._grids
         centre, size = (boxes[..., :2] + boxes[..., 2:]) / 2, boxes[..., 2:] - boxes[..., :2]
         cell = (centre / stride - 0.5).floor().long()[:, :, None] + self._square  # (M, A, 4, 2)

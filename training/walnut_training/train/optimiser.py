@@ -1,70 +1,86 @@
 """The optimisers that a stage can name, behind one interface, with their learning-rate schedule."""
 
+from dataclasses import dataclass
+
 import torch
 from torch import Tensor, nn
 
 from walnut_training.nets.blocks import Conv
 from walnut_training.nets.dyhead import DeformableConv
-from walnut_training.recipes.recipe import Stage
+from walnut_training.train.precision import has_bfloat16
 
 WARM_UP_STEPS = 100
 COOL_DOWN = 0.7  # The rate holds, then falls linearly over this last share of the steps.
 BLOCK_ROWS = 64
 
 
+@dataclass(frozen=True)
+class OptimiserSettings:
+    """The stage keys of the same names."""
+
+    optimiser: str
+    learning_rate: float
+    final_rate_share: float
+    momentum: float
+    weight_decay: float
+
+
 def orthogonalise(update: Tensor) -> Tensor:
     """Muon's step: push a weight update's singular values towards 1, then scale it to AdamW's usual size.
 
-    torch.optim.Muon takes only matrices, and works in bfloat16, which most CPUs emulate ten times slower.
+    torch.optim.Muon takes only matrices, and always uses bfloat16, which many CPUs emulate ten times slower.
     """
     rows = len(update)
     # The cost grows with the square of the rows, so wide layers are treated a block at a time.
     blocks = rows // BLOCK_ROWS if rows > 2 * BLOCK_ROWS and rows % BLOCK_ROWS == 0 else 1
     x = update.reshape(blocks, rows // blocks, -1)
     x = x / (x.norm(dim=(1, 2), keepdim=True) + 1e-12)
+    x = x.bfloat16() if has_bfloat16(x.device) else x
     for _ in range(5):  # Newton-Schulz iteration
         gram = x @ x.mT
         x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)
-    return x.reshape(update.shape) * (0.2 * max(x.shape[1:]) ** 0.5)
+    return x.float().reshape(update.shape) * (0.2 * max(x.shape[1:]) ** 0.5)
 
 
 class Optimiser:
     """`muon` is Muon for the dense hidden convolutions and AdamW for the rest. The others take everything."""
 
-    def __init__(self, network: nn.Module, stage: Stage) -> None:
-        self._network, self._stage = network, stage
+    def __init__(self, network: nn.Module, settings: OptimiserSettings) -> None:
+        self._network, self._settings = network, settings
         convs = [block.conv for block in network.modules() if isinstance(block, Conv)]
         convs += [block for block in network.modules() if isinstance(block, DeformableConv)]
-        dense = [conv.weight for conv in convs[1:] if conv.groups == 1 and stage.optimiser == "muon"]
+        dense = [conv.weight for conv in convs[1:] if conv.groups == 1 and settings.optimiser == "muon"]
         self._velocity: dict[Tensor, Tensor] = {weight: torch.zeros_like(weight) for weight in dense}
         rest = [parameter for parameter in network.parameters() if parameter not in self._velocity]
         groups = [
-            {"params": [p for p in rest if p.ndim > 1], "weight_decay": stage.weight_decay},
+            {"params": [p for p in rest if p.ndim > 1], "weight_decay": settings.weight_decay},
             {"params": [p for p in rest if p.ndim <= 1], "weight_decay": 0.0},
         ]
         self._rest: torch.optim.Optimizer
-        if stage.optimiser == "sgd":
-            self._rest = torch.optim.SGD(groups, momentum=stage.momentum, nesterov=True)
+        if settings.optimiser == "sgd":
+            self._rest = torch.optim.SGD(groups, momentum=settings.momentum, nesterov=True)
         else:
-            adam = torch.optim.Adamax if stage.optimiser == "adamax" else torch.optim.AdamW
-            self._rest = adam(groups, betas=(stage.momentum, 0.99), foreach=True)
+            adam = torch.optim.Adamax if settings.optimiser == "adamax" else torch.optim.AdamW
+            self._rest = adam(groups, betas=(settings.momentum, 0.99), foreach=True)
 
     @torch.no_grad()
     def step(self, step: int, steps: int) -> None:
         """Apply and clear the gradients."""
-        stage = self._stage
+        settings = self._settings
         warm_up = (step + 1) / min(WARM_UP_STEPS, steps / 10)
-        cool_down = stage.final_rate_share + (1 - stage.final_rate_share) * (1 - step / steps) / COOL_DOWN
-        rate = stage.learning_rate * min(warm_up, 1, cool_down)
+        cool_down = (
+            settings.final_rate_share + (1 - settings.final_rate_share) * (1 - step / steps) / COOL_DOWN
+        )
+        rate = settings.learning_rate * min(warm_up, 1, cool_down)
         nn.utils.clip_grad_norm_(self._network.parameters(), 10.0, foreach=True)
         for group in self._rest.param_groups:
             group["lr"] = rate
         self._rest.step()
         for weight, velocity in self._velocity.items():
             assert weight.grad is not None
-            velocity.lerp_(weight.grad, 1 - stage.momentum)
-            update = orthogonalise(weight.grad.lerp(velocity, stage.momentum))
-            weight.mul_(1 - rate * stage.weight_decay).sub_(update, alpha=rate)
+            velocity.lerp_(weight.grad, 1 - settings.momentum)
+            update = orthogonalise(weight.grad.lerp(velocity, settings.momentum))
+            weight.mul_(1 - rate * settings.weight_decay).sub_(update, alpha=rate)
         self._network.zero_grad()
 
     def state(self) -> dict[str, Tensor]:

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 from walnut_edge.errors import WalnutError
-from walnut_training.nets.weights import Model, Origin, fresh, load_for
+from walnut_training.nets.weights import Model, ModelSpec, find_weights, load_for, starting_model
 from walnut_training.prune.budget import budget_of
 from walnut_training.prune.channels import check_reach
 from walnut_training.recipes.recipe import Recipe
@@ -20,24 +20,27 @@ def check_recipe(recipe: Recipe, classes: tuple[str, ...], started: Collection[s
         return models.get(name) or load_for(name, classes)
 
     for stage in recipe.stages:
-        model = known(stage.start) if stage.start else fresh(Origin.of(stage, classes, recipe.input_px))
+        start = known(stage.start) if stage.start else None
+        model = starting_model(stage, ModelSpec.of(stage, classes, recipe.input_px, start), start)
         models[stage.name], ceilings[stage.name] = model, dict(ceilings.get(str(stage.start), {}))
         try:
             if stage.distil and not can_teach(
                 known(stage.distil.teacher).network.levels, model.network.levels
             ):
                 raise WalnutError(f"its teacher {stage.distil.teacher} has a different head")
+            if stage.fill_labels and stage.fill_labels.teacher not in models:
+                find_weights(stage.fill_labels.teacher)
             if stage.augment.rendered and len(classes) > 1:
                 raise WalnutError(
                     "rendered scenes have one class: set augment.rendered = 0, or --merge-classes"
                 )
-            if stage.batch % distributed.size() or stage.batch < 2 * distributed.size():
+            if stage.batch % distributed.world_size() or stage.batch < 2 * distributed.world_size():
                 raise WalnutError(
-                    f"a batch of {stage.batch} cannot give {distributed.size()} processes two or more each"
+                    f"a batch of {stage.batch} cannot give {distributed.world_size()} processes two or more each"
                 )
             if budget := budget_of(stage, recipe.input_px):
-                if not model.origin.design().prunable:
-                    raise WalnutError(f"this {model.origin.network} has blocks that pruning cannot follow")
+                if not model.spec.design().prunable:
+                    raise WalnutError(f"this {model.spec.network} has blocks that pruning cannot follow")
                 if stage.name not in started:
                     cost = ceilings[stage.name].get(budget.unit) or budget.cost(model.network)
                     if cost <= budget.limit:

@@ -2,7 +2,7 @@
 
 import torch
 
-from walnut_training.data.batches import make_batch
+from walnut_training.data.batches import BatchSettings, make_batch
 from walnut_training.data.pool import Pool
 from walnut_training.nets.network import Network
 from walnut_training.prune.budget import budget_of
@@ -22,8 +22,10 @@ def pruned_for(stage: Stage, network: Network, pool: Pool, input_px: int) -> Net
 
 def accumulate_gradients(network: Network, stage: Stage, pool: Pool) -> None:
     """Of the detection loss over a few batches, for a network on the CPU."""
-    loss = DetectionLoss(network.levels, stage, torch.device("cpu"))
+    loss = DetectionLoss(
+        network.levels, stage.crop_px, torch.device("cpu"), stage.iou_alpha, stage.assignment
+    )
     for step in range(GRADIENT_BATCHES):
-        images, targets = make_batch(pool, stage, step)
+        images, targets = make_batch(pool, BatchSettings.of(stage), step)
         logits, offsets = network(images.cpu())
         torch.autograd.backward(list(loss(logits, offsets, targets.cpu()).values()))

@@ -6,9 +6,24 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 from walnut_edge.common.text_table import table
+from walnut_training.data.training_data import TrainingData
 from walnut_training.train.history import History
 
 COLUMNS = ("stage", "epochs", "minutes", "parameters", "GFLOPs", "type", "P", "R", "F1", "mAP50", "mAP50-95")
+
+
+def mix_summary(data: TrainingData) -> str:
+    """A line with each set's share of the crops that come from photographs."""
+    weights = [data.settings_of(split).weight for split in data.sets]
+    shares = (
+        f"{split.name} {weight / sum(weights):.0%}" for split, weight in zip(data.sets, weights, strict=True)
+    )
+    return f"Photographs are drawn from: {', '.join(shares)}"
+
+
+def write_report(histories: dict[str, History], folder: Path) -> None:
+    (folder / "stages.md").write_text(stage_table(histories))
+    plot_curves(histories, folder / "curves.png")
 
 
 def stage_table(histories: dict[str, History]) -> str:

@@ -1,4 +1,4 @@
-"""Augmentations that add fruit to a crop, for batches (B, 3, S, S) with their targets (M, 6)."""
+"""Augmentations that add fruit to a crop, for batches (B, 3, S, S) with their targets (M, 7)."""
 
 import torch
 from torch import Tensor
@@ -24,7 +24,7 @@ def copy_paste(images: Tensor, targets: Tensor, chosen: Tensor) -> tuple[Tensor,
     copies = copies[chosen[copies[:, 0].long()] & ~covers]
     steps = torch.arange(side, device=images.device) + 0.5
     mask = torch.zeros_like(images[:, :1], dtype=torch.bool)
-    for crop, x1, y1, x2, y2, _ in copies.tolist():
+    for crop, x1, y1, x2, y2, *_ in copies.tolist():
         across, down = (2 * steps - x1 - x2) / (x2 - x1), (2 * steps - y1 - y2) / (y2 - y1)
         mask[int(crop)] |= across**2 + down[:, None] ** 2 <= 1
     return torch.where(mask, images.flip(-1), images), torch.cat([targets, copies])

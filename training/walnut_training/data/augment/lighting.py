@@ -14,7 +14,7 @@ def jitter_colour(crops: Tensor, random: SeededRandom) -> Tensor:
     batch = len(crops)
     grey = torch.tensor(LUMA, device=crops.device)[:, None]
     mix = grey + (torch.eye(3, device=crops.device) - grey) * random.log_uniform(0.75, 1.33, batch, 1, 1)
-    gains = random.log_uniform(0.75, 1.3, batch, 1, 1) * random.log_uniform(0.94, 1.06, batch, 1, 3)
+    gains = random.log_uniform(0.75, 1.3, batch, 1, 1) * random.log_uniform(0.92, 1.08, batch, 1, 3)
     pixels = crops.permute(0, 2, 3, 1)
     # Four pixels to a row, because a product with only three columns is four times slower.
     by_fours = torch.kron(torch.eye(4, device=crops.device)[None], mix * gains / 255)
@@ -23,8 +23,8 @@ def jitter_colour(crops: Tensor, random: SeededRandom) -> Tensor:
     return mixed.clamp_(0, 1).view(pixels.shape).permute(0, 3, 1, 2)
 
 
-def harshen(crops: Tensor, random: SeededRandom) -> Tensor:
-    """Towards a drone's view of walnuts: no blush, hard sun, deep shade, resampling, sharpening and noise."""
+def harsh_light(crops: Tensor, random: SeededRandom) -> Tensor:
+    """Turns blush green, and adds hard sun, deep shade, blur or sharpening, and noise."""
     batch, _, side, _ = crops.shape
     shape = (batch, 1, 1, 1)
 

@@ -1,4 +1,7 @@
-"""Geometric augmentation. A crop is four tiles round a split point; a plain crop is split in a corner."""
+"""Cropping, scaling, flipping and mosaic.
+
+Every crop is four tiles that meet at a point. A crop without mosaic has that point in its corner.
+"""
 
 from typing import NamedTuple
 
@@ -8,11 +11,15 @@ from torch.nn import functional
 
 from walnut_edge.detect.contract import PAD_VALUE
 from walnut_training.data.example import MIN_VISIBLE
-from walnut_training.data.pool import Pool
+from walnut_training.data.pool import THUMBNAIL_STEP, Pool
 from walnut_training.data.seeded_random import SeededRandom
-from walnut_training.recipes.recipe import Stage
+from walnut_training.recipes.recipe import Augmentation
 
 MIN_SIDE_PX = 3
+ON_FRUIT_SHARE = 0.75  # of tiles. A small crop at a random place would often show no fruit.
+LEAST_SCALE, MOST_SCALE = 0.05, 4.0
+BACKGROUND_SCALES = (0.15, 1.4)  # of rescaled tiles that are not placed on a fruit
+OVERSIZE = 1.4  # Fruit that is this much larger than `fruit_px` allows is masked.
 
 
 class Tiles(NamedTuple):
@@ -26,30 +33,23 @@ class Tiles(NamedTuple):
     size: Tensor  # (T, 2)
     flip: Tensor  # (T, 2)
     sharp: Tensor  # (T,) bicubic rather than bilinear
+    from_thumbnail: Tensor  # (T,)
 
 
-def choose_tiles(pool: Pool, stage: Stage, random: SeededRandom) -> Tiles:
-    settings, batch, crop_px = stage.augment, stage.batch, stage.crop_px
-    scenes = len(pool) - pool.photographs
-    rendered = random.chance(settings.rendered if scenes else 0, batch, 1)
-    pick = random.uniform(0, 1 - 1e-6, batch, 4)
-    image = torch.where(rendered, pool.photographs + (pick * scenes).long(), (pick * pool.photographs).long())
+def choose_tiles(pool: Pool, settings: Augmentation, batch: int, crop_px: int, random: SeededRandom) -> Tiles:
+    image, rescale_share = pool.sample(settings, batch, 4, random)  # (B, 4) and (B, 1)
     full = pool.sides[image]
 
-    # Most tiles are placed so as to show one chosen fruit, since a small crop would often show none.
-    fruit = pool.boxes[image, (random.uniform(0, 1 - 1e-6, batch, 4) * pool.counts[image]).long()]
-    has_fruit = pool.counts[image] > 0
-    centred = (random.chance(0.75, batch, 4) & has_fruit)[..., None]
-    focus = torch.where(
-        centred, (fruit[..., :2] + fruit[..., 2:4]) / 2, random.uniform(0, 1, batch, 4, 2) * full
-    )
+    labels = pool.labels[image, (random.uniform(0, 1 - 1e-6, batch, 4) * pool.counts[image]).long()]
+    on_fruit = random.chance(ON_FRUIT_SHARE, batch, 1) & (pool.counts[image] > 0)
+    anywhere = random.uniform(0, 1, batch, 4, 2) * full
+    focus = torch.where(on_fruit[..., None], (labels[..., :2] + labels[..., 2:4]) / 2, anywhere)
 
-    fruit_px = (fruit[..., 2:4] - fruit[..., :2]).amax(-1).clamp_min(1)
-    rescaled = random.chance(settings.rescale, batch, 1) & ~rendered & has_fruit
-    any_size = (random.log_uniform(*settings.fruit_px, batch, 1) / fruit_px).clamp(0.15, 4)
-    scale = torch.where(
-        rescaled, any_size, random.log_uniform(1 - settings.zoom, 1 + settings.zoom, batch, 4)
-    )
+    fruit_px = (labels[..., 2:4] - labels[..., :2]).amax(-1).clamp_min(1)
+    any_size = (random.log_uniform(*settings.fruit_px, batch, 1) / fruit_px).clamp(LEAST_SCALE, MOST_SCALE)
+    any_scale = torch.where(on_fruit, any_size, random.log_uniform(*BACKGROUND_SCALES, batch, 1))
+    usual = pool.usual_scales[image] * random.log_uniform(1 - settings.zoom, 1 + settings.zoom, batch, 4)
+    scale = torch.where(random.uniform(0, 1, batch, 1) < rescale_share, any_scale, usual)
 
     # An image that has shrunk to less than the crop needs the other three tiles to fill it.
     too_small = scale[:, :1] * full[:, 0].amin(-1, keepdim=True) < 0.9 * crop_px
@@ -63,24 +63,34 @@ def choose_tiles(pool: Pool, stage: Stage, random: SeededRandom) -> Tiles:
     inset = random.uniform(0.5 - settings.shift, 0.5 + settings.shift, batch, 4, 2)
     corner = torch.minimum((focus - inset * window).relu().round(), full - window)
     size = torch.minimum(room, (full * zoom).ceil())
+    # A window that shrinks a lot is cut from the picture's thumbnail, so it must end on whole pixels there.
+    from_thumbnail = (window >= THUMBNAIL_STEP * size.clamp_min(1)).all(-1)
+    step = torch.where(from_thumbnail, THUMBNAIL_STEP, 1)[..., None]
+    corner, window = corner // step * step, window // step * step
     flip = torch.stack(
         [random.chance(settings.mirror, batch, 4), random.chance(settings.upside_down, batch, 4)], -1
     )
     crop = torch.arange(batch)[:, None].expand(-1, 4)
-    fields = (crop, image, corner, window, place, size, flip, random.chance(0.7, batch, 4))
+    fields = (crop, image, corner, window, place, size, flip, random.chance(0.7, batch, 4), from_thumbnail)
     return Tiles(*(field[room.amin(-1) > 0].long() for field in fields))
 
 
-def tile_targets(pool: Pool, tiles: Tiles) -> Tensor:
-    """(M, 6) crop, x1, y1, x2, y2, class."""
-    boxes = pool.boxes[tiles.image]  # (T, M, 5)
+def tile_targets(pool: Pool, tiles: Tiles, largest_px: float) -> Tensor:
+    """(M, 7) crop, x1, y1, x2, y2, class, confidence.
+
+    A fruit that is oversize, or of which only a sliver is in its tile, is masked with a confidence of 0.
+    """
+    labels = pool.labels[tiles.image]  # (T, M, 6)
     corner, window, place, size, flip = (pair[:, None] for pair in tiles[2:7])
     a, b = (
-        ((xy - corner) / window - flip).mul(1 - 2 * flip) * size for xy in (boxes[..., :2], boxes[..., 2:4])
+        ((xy - corner) / window - flip).mul(1 - 2 * flip) * size for xy in (labels[..., :2], labels[..., 2:4])
     )
     first, last = (xy.relu().minimum(size) + place for xy in (a.minimum(b), a.maximum(b)))
-    crop = tiles.crop.view(-1, 1, 1).expand_as(boxes[..., :1])
-    return torch.cat([crop, first, last, boxes[..., 4:]], -1)[visible(last - first, (a - b).abs())]
+    whole = (a - b).abs()
+    taught = visible(last - first, whole) & (whole.amax(-1) <= OVERSIZE * largest_px)
+    crop = tiles.crop.view(-1, 1, 1).expand_as(labels[..., :1])
+    targets = torch.cat([crop, first, last, labels[..., 4:5], labels[..., 5:] * taught[..., None]], -1)
+    return targets[(last - first).amin(-1) >= MIN_SIDE_PX]
 
 
 def visible(left: Tensor, whole: Tensor) -> Tensor:
@@ -93,10 +103,13 @@ def paint_tiles(pool: Pool, tiles: Tiles, batch: int, crop_px: int) -> Tensor:
     images = pool.images(tiles.image.tolist())
     crops = torch.full((batch, crop_px, crop_px, 3), PAD_VALUE, dtype=torch.uint8, device=pool.device)
     crops = crops.permute(0, 3, 1, 2)
-    for crop, image, (x, y), (w, h), (left, top), (width, height), flip, sharp in zip(
+    for crop, image, (x, y), (w, h), (left, top), (width, height), flip, sharp, from_thumbnail in zip(
         *(field.tolist() for field in tiles), strict=True
     ):
-        window = images[image][..., y : y + h, x : x + w]
+        source, step = (
+            (images[image].thumbnail, THUMBNAIL_STEP) if from_thumbnail else (images[image].full, 1)
+        )
+        window = source[..., y // step : (y + h) // step, x // step : (x + w) // step]
         # Resampling uint8 is several times faster, but only the CPU has it.
         window = window.contiguous(memory_format=torch.channels_last) if window.is_cpu else window.float()
         tile = functional.interpolate(

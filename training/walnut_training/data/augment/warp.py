@@ -1,4 +1,4 @@
-"""Rotation and perspective of whole batches (B, 3, S, S), with their targets (M, 6)."""
+"""Rotation and perspective of whole batches (B, 3, S, S), with their targets (M, 7)."""
 
 import math
 
@@ -10,6 +10,15 @@ from walnut_edge.detect.contract import PAD_VALUE
 from walnut_training.data.augment.mosaic import visible
 from walnut_training.data.seeded_random import SeededRandom
 from walnut_training.recipes.recipe import Augmentation
+
+
+def turn_sideways(images: Tensor, targets: Tensor, chosen: Tensor) -> tuple[Tensor, Tensor]:
+    """Swaps the rows and columns of each chosen crop, in place. With flips, that makes quarter turns."""
+    for crop in chosen.nonzero()[:, 0].tolist():
+        images[crop] = images[crop].transpose(1, 2).clone()
+    turned = chosen[targets[:, 0].long()]
+    targets[turned, 1:5] = targets[turned][:, [2, 1, 4, 3]]
+    return images, targets
 
 
 def warp(

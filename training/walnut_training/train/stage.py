@@ -1,0 +1,117 @@
+"""Trains one stage: builds or loads its network, prunes it, fits it and saves its weights."""
+
+import tempfile
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from walnut_edge.common.files import sha256
+from walnut_edge.detect.contract import Accuracy, ModelInfo, Precision
+from walnut_edge.errors import WalnutError
+from walnut_training.data.training_data import TrainingData
+from walnut_training.export.onnx_file import export, with_scores
+from walnut_training.nets.network import Network
+from walnut_training.nets.weights import (
+    Model,
+    ModelSpec,
+    load_for,
+    load_weights,
+    save_weights,
+    starting_model,
+)
+from walnut_training.recipes.recipe import FillLabels, Stage
+from walnut_training.scoring.evaluate import evaluate
+from walnut_training.train import distributed
+from walnut_training.train.ema import blended
+from walnut_training.train.fit import Fit
+from walnut_training.train.history import History
+from walnut_training.train.prune_stage import pruned_for
+from walnut_training.train.run_folder import StageFolder
+from walnut_training.train.teacher_labels import missing_labels, torch_detector
+
+FindWeights = Callable[[str], Path]  # from the name of an earlier stage, of shipped weights or of a file
+
+
+def train_stage(
+    stage: Stage,
+    data: TrainingData,
+    folder: StageFolder,
+    find_weights: FindWeights,
+    report: Callable[[History], None],
+) -> History:
+    """Calls `report` at each check along the way."""
+    input_px, pool = data.recipe.input_px, data.pool
+    labels = _teacher_labels(stage.fill_labels, data, find_weights) if stage.fill_labels else None
+    pool = pool.with_teacher_labels(labels) if labels else pool
+    torch.manual_seed(stage.seed)
+    model = _start(stage, data, find_weights)
+    resumed = folder.checkpoint.exists()  # Its checkpoint holds the pruned widths.
+    network = model.network if resumed else pruned_for(stage, model.network, pool, input_px)
+    teacher = (
+        load_for(find_weights(stage.distil.teacher), data.main.classes).network if stage.distil else None
+    )
+    if distributed.world_size() > 1:
+        saved = folder.checkpoint.read_bytes() if resumed else None
+        distributed.send(distributed.Job(stage, network, teacher, saved, labels, data.fingerprint))
+
+    def score(so_far: Network) -> Accuracy:
+        report(fit.history)
+        accuracy = score_model(replace(model, network=so_far), data).accuracy
+        assert accuracy
+        return accuracy
+
+    fit = Fit(network, teacher, stage, pool, folder.checkpoint)
+    best = fit.ema.network
+    millions, gflops = best.parameter_count() / 1e6, best.gflops(input_px)
+    print(f"{stage.name}: {millions:.2f} M parameters, {gflops:.2f} GFLOPs, {pool.device}", flush=True)
+    fit.run(score)
+    if stage.blend_back:
+        best = max(best, blended(best, network, stage.blend_back), key=lambda each: score(each).map50)
+    save_weights(replace(model, network=best), folder.weights)
+    return fit.history
+
+
+def score_model(
+    model: Model, data: TrainingData, keep_as: Path | None = None, precision: Precision = "fp32"
+) -> ModelInfo:
+    """Exports a model and scores the file on `val`. The teacher has no file, and is scored in torch."""
+    if model.spec.network == "teacher":
+        detector = torch_detector(model, "teacher", data.device)
+        return with_scores(detector.info, evaluate(detector, data.main.val))
+    with tempfile.TemporaryDirectory() as scratch:
+        return export(model, data.main, keep_as or Path(scratch, "unfinished.onnx"), precision)
+
+
+def follow_leader(data: TrainingData) -> None:
+    """What every process but the first does under torchrun: help to fit each stage that it is sent."""
+    while job := distributed.receive():
+        if job.data != data.fingerprint:
+            raise WalnutError(f"process {distributed.rank()} has other training data than the first")
+        pool = data.pool.with_teacher_labels(job.teacher_labels) if job.teacher_labels else data.pool
+        with tempfile.TemporaryDirectory() as scratch:
+            checkpoint = Path(scratch, "checkpoint")
+            if job.checkpoint:
+                checkpoint.write_bytes(job.checkpoint)
+            Fit(job.network, job.teacher, job.stage, pool, checkpoint).follow()
+
+
+def _start(stage: Stage, data: TrainingData, find_weights: FindWeights) -> Model:
+    """The network before pruning, with the description that will be true once the stage is over."""
+    start = load_for(find_weights(stage.start), data.main.classes) if stage.start else None
+    seen = start.spec.training_data.split("; ") if start else []
+    seen += [f"{split.name}/train ({len(split.examples)} images)" for split in data.sets]
+    seen += ["rendered walnut canopies"] if stage.augment.rendered else []
+    spec = ModelSpec.of(stage, data.main.classes, data.recipe.input_px, start, "; ".join(dict.fromkeys(seen)))
+    return starting_model(stage, spec, start)
+
+
+def _teacher_labels(settings: FillLabels, data: TrainingData, find_weights: FindWeights) -> list[Tensor]:
+    weights = find_weights(settings.teacher)
+    teacher = torch_detector(load_weights(weights, settings.backbone), settings.teacher, data.device)
+    cache = data.folder / "teacher-labels" / sha256(weights)[:16]
+    labels = [rows for each in data.pool.sets for rows in missing_labels(teacher, each, cache)]
+    print(f"{settings.teacher} added {sum(map(len, labels))} labels", flush=True)
+    return labels
