@@ -45,7 +45,7 @@ check_system() {
     [[ $suite == bookworm || $suite == trixie ]] ||
         die "this needs Raspberry Pi OS Bookworm or Trixie, not '$suite'"
     if ! $any_debian; then
-        # dpkg's word, because 32-bit Raspberry Pi OS runs on a 64-bit kernel.
+        # Ask dpkg and not uname, because 32-bit Raspberry Pi OS runs on a 64-bit kernel.
         [[ $architecture == arm64 ]] || die "this needs 64-bit Raspberry Pi OS (arm64), not $architecture"
         [[ -e /etc/rpi-issue ]] || die "this needs Raspberry Pi OS, which has /etc/rpi-issue"
     fi
@@ -62,7 +62,7 @@ check_source() {
     [[ ! -e $COMMAND || -L $COMMAND ]] || die "$COMMAND is another copy: remove it first"
 }
 
-# Where a link in $PREFIX points, or nothing.
+# Prints where a link in $PREFIX points, or nothing.
 release() { readlink -e "$PREFIX/$1" || true; }
 
 point() {
@@ -130,7 +130,7 @@ build() {
     sync --file-system "$1"
 }
 
-# As the service's user, and with nothing that needs the camera or the port.
+# Tests a release as the service's user, with only the checks that need neither the camera nor the port.
 self_test() {
     (cd / && runuser -u "$ACCOUNT" -- "$1/bin/walnut" doctor --only numpy model)
 }
@@ -189,7 +189,7 @@ uninstall() {
     systemctl daemon-reload
     if [[ $action == purge ]]; then
         rm -rf "$CONFIG_DIR" "$STATE_DIR" "$UNIT.d"
-        # Only the account that this script made.
+        # Remove the account only if this script made it.
         [[ $(getent passwd "$ACCOUNT" | cut -d: -f6) != "$STATE_DIR" ]] || userdel "$ACCOUNT"
         echo "Walnut Edge is removed, with its settings."
     else

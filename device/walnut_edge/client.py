@@ -16,7 +16,7 @@ _NETWORK_S = 5.0
 
 
 class NoResult(WalnutError):
-    """`code` is the API's problem code, or `unreachable`, `bad-reply` or `not-live`."""
+    """A request failed. `code` is the API's problem code, or `unreachable`, `bad-reply` or `not-live`."""
 
     def __init__(self, code: str, detail: str) -> None:
         super().__init__(f"{code}: {detail}")
@@ -24,13 +24,13 @@ class NoResult(WalnutError):
 
 
 class Client:
-    """Refuses results from the demo or a recording unless `allow_not_live` is set."""
+    """Calls a daemon. It refuses results from the demo or a recording unless `allow_not_live` is set."""
 
     def __init__(
         self, url: str = "http://127.0.0.1:8000", token: str | None = None, *, allow_not_live: bool = False
     ) -> None:
         self._url = url.rstrip("/")
-        self._token = (token or "").strip()  # One read from a file ends in a newline.
+        self._token = (token or "").strip()  # A token read from a file ends in a newline.
         self._allow_not_live = allow_not_live
 
     def detections(
@@ -41,34 +41,34 @@ class Client:
         max_age_ms: float | None = None,
         timeout_s: float = 2.0,
     ) -> "LiveResult":
-        """The newest result: later than `after` if given, and exposed after this call if `fresh`."""
+        """Returns the newest result: later than `after` if given, and exposed after this call if `fresh`."""
         query: dict[str, object] = {"fresh": fresh, "timeout_ms": timeout_s * 1000}
         if after:
             query |= {"after_seq": after["seq"], "session_id": after["session_id"]}
         if max_age_ms is not None:
             query["max_age_ms"] = max_age_ms
-        result: LiveResult = self._ask(f"/v1/detections?{urlencode(query)}", None, timeout_s)
+        result: LiveResult = self._request(f"/v1/detections?{urlencode(query)}", None, timeout_s)
         if not (result["live"] or self._allow_not_live):
             cause = f"the source is '{result['source']}', which is not the real world now"
             raise NoResult("not-live", f"{cause}; for a trial, set allow_not_live")
         return result
 
     def detect(self, image: bytes, timeout_s: float = 60.0, threshold: float | None = None) -> "UploadResult":
-        """The walnuts in the bytes of an image file."""
+        """Uploads the bytes of an image file, and returns the walnuts in it."""
         if not isinstance(image, (bytes, bytearray, memoryview)):
             raise NoResult(
                 "bad-image", f"detect needs the bytes of an image file, not {type(image).__name__}"
             )
         query = "" if threshold is None else f"?{urlencode({'threshold': threshold})}"
-        result: UploadResult = self._ask(f"/v1/detect{query}", image, timeout_s)
+        result: UploadResult = self._request(f"/v1/detect{query}", image, timeout_s)
         return result
 
     def status(self) -> Any:
-        """The JSON of `/v1/status`."""
-        return self._ask("/v1/status", None, 0)
+        """Returns the JSON of `/v1/status`."""
+        return self._request("/v1/status", None, 0)
 
-    def _ask(self, path: str, body: bytes | None, timeout_s: float) -> Any:
-        # http.client would refuse it too, but with the token in its message.
+    def _request(self, path: str, body: bytes | None, timeout_s: float) -> Any:
+        # Check the token here, because the error from http.client would show it.
         if not re.fullmatch(r"[!-~]*", self._token):
             raise NoResult("unauthorized", "the token is wrong: it must be ASCII characters without spaces")
         headers = {"Authorization": f"Bearer {self._token}"} if self._token else {}

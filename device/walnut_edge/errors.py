@@ -8,5 +8,5 @@ class WalnutError(Exception):
 
 
 def complain(fault: object) -> None:
-    """One line on stderr."""
+    """Prints the fault as one line on stderr."""
     print("walnut:", *str(fault).splitlines(), file=sys.stderr)

@@ -41,7 +41,7 @@ class ImageTooLargeError(ImageError):
 
 
 def as_bgr(image: NDArray[Any]) -> NDArray[np.uint8]:
-    """8-bit BGR from a BGR, BGRA or grey array of 8 or 16 bits. Alpha is ignored; plain BGR is not copied."""
+    """Converts a BGR, BGRA or grey array of 8 or 16 bits to 8-bit BGR. Plain BGR is not copied."""
     if not isinstance(image, np.ndarray):
         raise ImageError(f"an image must be a NumPy array, not {type(image).__name__}")
     if image.dtype.kind != "u" or image.itemsize > 2:
@@ -58,17 +58,17 @@ def as_bgr(image: NDArray[Any]) -> NDArray[np.uint8]:
 
 
 def decode_image(data: bytes, max_pixels: int = MAX_PIXELS) -> NDArray[np.uint8]:
-    """The whole picture or an `ImageError`, never a part. The size is checked before anything is decoded."""
+    """Decodes a whole picture, or raises `ImageError`. Its size is checked before anything is decoded."""
     stream = io.BytesIO(data)
-    with _opened(stream, max_pixels) as picture:
+    with _open_picture(stream, max_pixels) as picture:
         if picture.format in ("JPEG", "MPO"):
             return _decode_jpeg(data, scan_start=stream.tell())
         return _decode_other(picture)
 
 
 @contextmanager
-def _opened(stream: BinaryIO, max_pixels: int) -> Iterator[Image.Image]:
-    """Faults in the header, and in the caller's decoding, become `ImageError`s."""
+def _open_picture(stream: BinaryIO, max_pixels: int) -> Iterator[Image.Image]:
+    """Opens a picture's header. Faults there, or in the caller's decoding, become `ImageError`s."""
     too_large = f"over the limit of {max_pixels / 1e6:g} megapixels"
     try:
         picture = Image.open(stream, formats=_FORMATS)
@@ -85,7 +85,7 @@ def _opened(stream: BinaryIO, max_pixels: int) -> Iterator[Image.Image]:
 
 
 def _decode_jpeg(data: bytes, scan_start: int) -> NDArray[np.uint8]:
-    """OpenCV decodes straight to upright BGR, but fills what is missing with grey and calls that success."""
+    """Decodes with OpenCV, and checks for truncation, which OpenCV silently fills with grey."""
     end = data.rfind(_JPEG_END, scan_start)
     if end < 0:
         raise ImageError("truncated JPEG: it has no end marker")
@@ -93,15 +93,15 @@ def _decode_jpeg(data: bytes, scan_start: int) -> NDArray[np.uint8]:
     if bgr is None:
         raise ImageError("damaged JPEG: it cannot be decoded")
     corners = bgr[:: max(bgr.shape[0] - 1, 1), :: max(bgr.shape[1] - 1, 1)]
-    if [128, 128, 128] in corners.reshape(-1, 3).tolist() and _runs_short(
+    if [128, 128, 128] in corners.reshape(-1, 3).tolist() and _scan_is_truncated(
         data, data.find(_JPEG_END, scan_start)
     ):
         raise ImageError("truncated JPEG: its data ends before the picture does")
     return cast(NDArray[np.uint8], bgr)
 
 
-def _runs_short(data: bytes, end: int) -> bool:
-    """Tells filler from real grey: only a decoder short of data reads bytes added before the end marker."""
+def _scan_is_truncated(data: bytes, end: int) -> bool:
+    """Returns whether the JPEG data ends early: only then do bytes added at its end change the pixels."""
     padded = data[:end] + bytes(range(1, 255)) + data[end:]
     return Image.open(io.BytesIO(data)).tobytes() != Image.open(io.BytesIO(padded)).tobytes()
 
@@ -120,8 +120,8 @@ def _decode_other(picture: Image.Image) -> NDArray[np.uint8]:
 
 
 @contextmanager
-def _naming(path: str | Path) -> Iterator[None]:
-    """Every fault is an `ImageError` that names the file."""
+def _errors_with_path(path: str | Path) -> Iterator[None]:
+    """Turns each fault into an `ImageError` that names the file."""
     try:
         yield
     except OSError as error:
@@ -131,8 +131,8 @@ def _naming(path: str | Path) -> Iterator[None]:
 
 
 def read_image(path: str | Path) -> NDArray[np.uint8]:
-    """`decode_image` of a file."""
-    with _naming(path):
+    """Reads a file as upright 8-bit BGR, or raises an `ImageError` that names it."""
+    with _errors_with_path(path):
         if Path(path).stat().st_size > MAX_FILE_BYTES:
             raise ImageTooLargeError(f"the file is over the limit of {MAX_FILE_BYTES >> 20} MiB")
         # Most raw files are TIFFs, whose thumbnail would be taken for the picture.
@@ -142,9 +142,9 @@ def read_image(path: str | Path) -> NDArray[np.uint8]:
 
 
 def read_header(path: Path) -> tuple[int, int, int]:
-    """The upright picture's width and height, and its EXIF orientation, without decoding it."""
-    with _naming(path), path.open("rb") as file, _opened(file, MAX_PIXELS) as picture:
-        # PNG's own `getexif` decodes the picture, to look for tags behind it.
+    """Returns the upright picture's width and height, and its EXIF orientation, without decoding it."""
+    with _errors_with_path(path), path.open("rb") as file, _open_picture(file, MAX_PIXELS) as picture:
+        # Call the base method, because PNG's own `getexif` decodes the whole picture.
         orientation = Image.Image.getexif(picture).get(ExifTags.Base.Orientation, 1)
         orientation = orientation if orientation in range(1, 9) else 1
         # Pillow has already turned a TIFF's size.
@@ -153,7 +153,7 @@ def read_header(path: Path) -> tuple[int, int, int]:
 
 
 def find_images(paths: Iterable[str | Path]) -> list[Path]:
-    """Each file as given, and each folder's images at any depth by name, without repeats.
+    """Lists each file as given, and each folder's images at any depth in name order, without repeats.
 
     In folders, hidden names and marked pictures are passed over, and finding no image is an error.
     A missing file or a picture in another format is left for `read_image` to report, except for a raw or
@@ -208,14 +208,14 @@ def _images_under(folder: Path) -> Iterator[Path]:
 
 
 def relative_paths(images: Sequence[Path], tops: Iterable[Path] = ()) -> dict[Path, Path]:
-    """Each image's path below the folder that they and `tops` all share."""
+    """Maps each image to its path below the deepest folder that holds all the images and `tops`."""
     folders = {parent: parent.resolve() for parent in {image.parent for image in images}}
     root = os.path.commonpath([*folders.values(), *(top.resolve() for top in tops)])
     return {image: folders[image.parent].relative_to(root) / image.name for image in images}
 
 
 def marked_paths(images: Sequence[Path], out: Path) -> dict[Path, Path]:
-    """Where each image's marked picture goes. Keeping folders and whole names means that no two collide."""
+    """Maps each image to its marked picture under `out`. Folders and suffixes are kept, so none collide."""
     targets = {image: out / f"{name}{MARKED_SUFFIX}" for image, name in relative_paths(images).items()}
     inputs = {os.path.realpath(image) for image in images}
     for target in targets.values():

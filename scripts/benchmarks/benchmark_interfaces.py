@@ -36,12 +36,15 @@ def seconds(work: Callable[[], object]) -> float:
 
 
 def decode_and_detect(detector: Detector, data: bytes) -> None:
-    """The least that any interface must do: OpenCV's decoder with no checks, then the detector."""
+    """Does the least that any interface must: OpenCV's decoder with no checks, then the detector."""
     detector.detect(np.asarray(cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR)))
 
 
 def live_daemon(model: str, threads: int) -> Figures:
-    """On the demo at 5 fps. Most 10 ms windows hold no frame, so their median is the load between frames."""
+    """Measures start-up, memory and CPU load on the demo at 5 fps.
+
+    Most 10 ms windows hold no frame, so their median is the load between frames.
+    """
     with start_daemon("demo", model, threads, fps=5) as daemon:
         first_result_s = daemon.first_result_s()
         time.sleep(1)
@@ -60,7 +63,7 @@ def live_daemon(model: str, threads: int) -> Figures:
 
 
 def upload(tiles: list[Path], model: str, threads: int, count: int) -> Figures:
-    """Each tile is handled here and then posted, on a kept-alive connection to an otherwise idle daemon."""
+    """Times each tile in this process, and then posted to an idle daemon on a kept-alive connection."""
     detector = Detector(model, threads)
     with start_daemon(str(tiles[0]), model, threads, fps=0.1) as daemon:
         daemon.first_result_s()
@@ -89,7 +92,7 @@ def bare_rate(model: str, tiles: list[Path]) -> float:
 
 
 def batch(tiles: list[Path], model: str, count: int) -> Figures:
-    """The ceiling is one bare process per core, all at once, without their start-up."""
+    """Compares `walnut detect` with a ceiling: one bare process per core, not counting their start-up."""
     cores = usable_cores()
     with tempfile.TemporaryDirectory() as folder:
         links = [Path(folder, f"{number:06}.jpg") for number in range(count)]

@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 
 def match(boxes: NDArray[np.floating], labels: NDArray[np.floating]) -> dict[int, int]:
-    """Box to label, where each is the other's best at an IoU of 0.5."""
+    """Maps box indices to label indices, where each is the other's best match with an IoU of 0.5 or more."""
     if not len(boxes) or not len(labels):
         return {}
     sides = np.minimum(boxes[:, None, 2:], labels[:, 2:]) - np.maximum(boxes[:, None, :2], labels[:, :2])

@@ -21,7 +21,7 @@ UNLOADED_S = 5
 
 
 def poll(port: int, duration_s: float) -> list[tuple[float, float, float]]:
-    """For each reply: when it was asked for, how long it took in ms, and its age in ms."""
+    """Polls for `duration_s`. Returns when each request was made, and its reply time and age in ms."""
     replies: list[tuple[float, float, float]] = []
     with closing(HTTPConnection("127.0.0.1", port, timeout=60)) as connection:
         client, end_s = Daemon(0, 0, connection), time.monotonic() + duration_s
@@ -34,7 +34,7 @@ def poll(port: int, duration_s: float) -> list[tuple[float, float, float]]:
 
 
 def sample(daemon: Daemon, duration_s: float) -> tuple[float, float, float]:
-    """Frames a second, analysis in ms, and resident MB."""
+    """Watches the daemon for `duration_s`. Returns frames a second, analysis in ms, and resident MB."""
     first, began_s = daemon.result_after(0)["seq"], time.monotonic()
     while (left_s := began_s + duration_s - time.monotonic()) > 0:
         time.sleep(min(left_s, 2))  # The daemon closes a connection that is idle for long.

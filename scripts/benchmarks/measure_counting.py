@@ -22,6 +22,7 @@ from numpy.typing import NDArray
 
 from walnut_edge import Detector
 from walnut_edge.bench.timing import PAUSE_S
+from walnut_edge.common.text_table import table
 from walnut_edge.detect.scale import Scanner
 from walnut_edge.detect.tiling import OVERLAP
 from walnut_edge.images import read_image
@@ -40,8 +41,7 @@ COMMAND = (
 
 
 def accuracy(scanner: Scanner, data: Path) -> None:
-    print("| Photograph | Scale | Labelled | Counted | Matched | Error |", " | ".join(SHIFTS_PX), "|")
-    print("|---" * 8 + "|")
+    rows = [["Photograph", "Scale", "Labelled", "Counted", "Matched", "Error", *SHIFTS_PX]]
     errors: list[float] = []
     changes: dict[str, list[float]] = {kind: [] for kind in SHIFTS_PX}
     for example in read_split(Source(data), "frames").examples:
@@ -60,7 +60,8 @@ def accuracy(scanner: Scanner, data: Path) -> None:
             cells.append(", ".join(map(str, counts)))
         if example.path.name.startswith(("apple", "pear")):
             errors.append(abs(error))
-        print("|", " | ".join(map(str, cells)), "|")
+        rows.append(list(map(str, cells)))
+    print(table(rows), end="")
     print(f"\nCount error, apples and pears: mean {mean(errors):.1%}, worst {max(errors):.1%}")
     for kind, shares in changes.items():
         print(f"Change with {kind}: mean {mean(shares):.1%}, worst {max(shares):.1%}")

@@ -15,10 +15,10 @@ from box_matching import match
 from numpy.typing import NDArray
 
 from walnut_edge import Detector
+from walnut_edge.common import text_table
 from walnut_edge.detect.shipped import DEFAULT_MODEL
-from walnut_edge.geometry.settings import FitnessLimits
 from walnut_edge.images import read_image
-from walnut_edge.imaging.quality import judge, measure
+from walnut_edge.imaging.quality import QualityLimits, check_quality, measure_quality
 from walnut_training.data.dataset import Source, read_split
 
 Spoil = Callable[[NDArray[np.float32], int], cv2.typing.MatLike]
@@ -39,13 +39,23 @@ def main() -> None:
     parser.add_argument("--model", default=DEFAULT_MODEL)
     parser.add_argument("--every", type=int, default=1, help="use every nth picture of 'val'")
     args = parser.parse_args()
-    detector, limits, rng = Detector(args.model), FitnessLimits(), np.random.default_rng(0)
+    detector, limits, rng = Detector(args.model), QualityLimits(), np.random.default_rng(0)
     examples = read_split(Source(args.data), "val").examples[:: args.every]
     images = [read_image(example.path) for example in examples]
     noises = [rng.normal(0, NOISE_LEVELS, (*image.shape[:2], 1)).astype(np.float32) for image in images]
 
-    print("| Spoil | Brightness | Blown share | Contrast | Sharpness | Kept | Called blind | Kept when fit |")
-    print("|---" * 8 + "|")
+    lines = [
+        [
+            "Spoil",
+            "Brightness",
+            "Blown share",
+            "Contrast",
+            "Sharpness",
+            "Kept",
+            "Called blind",
+            "Kept when fit",
+        ]
+    ]
     unspoilt = None
     for name, (spoil, degrees) in SPOILS.items():
         for degree in degrees:
@@ -56,17 +66,24 @@ def main() -> None:
                 )
                 boxes = detector.detect(spoilt).boxes
                 found = len(match(boxes, example.boxes * (image.shape[1::-1] * 2)))
-                fitness = measure(spoilt)
+                quality = measure_quality(spoilt)
                 rows.append(
-                    (found, judge(fitness, limits, found_fruit=len(boxes) > 0) is None, *fitness.values())
+                    (
+                        found,
+                        check_quality(quality, limits, found_fruit=len(boxes) > 0) is None,
+                        *quality.values(),
+                    )
                 )
             table = np.array(rows, np.float64)
             hits, fit = table[:, 0], table[:, 1] > 0
             unspoilt = hits if unspoilt is None else unspoilt
-            figures = " | ".join(f"{figure:.3g}" for figure in np.median(table[:, 2:], axis=0))
+            figures = [f"{figure:.3g}" for figure in np.median(table[:, 2:], axis=0)]
             when_fit = f"{hits[fit].sum() / unspoilt[fit].sum():.0%}" if unspoilt[fit].any() else ""
             kept = hits.sum() / unspoilt.sum()
-            print(f"| {name} {degree or ''} | {figures} | {kept:.0%} | {1 - fit.mean():.0%} | {when_fit} |")
+            lines.append(
+                [f"{name} {degree or ''}", *figures, f"{kept:.0%}", f"{1 - fit.mean():.0%}", when_fit]
+            )
+    print(text_table.table(lines), end="")
 
 
 if __name__ == "__main__":

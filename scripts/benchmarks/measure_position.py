@@ -11,7 +11,7 @@ import numpy as np
 from box_matching import match
 
 from walnut_edge import Detector
-from walnut_edge.capture.demo import Demo
+from walnut_edge.capture.demo import DemoSource
 from walnut_edge.geometry.calibration import Calibration
 from walnut_edge.geometry.ranging import INTERVAL_PROBABILITY, locate
 from walnut_edge.geometry.settings import LocateSettings
@@ -29,9 +29,9 @@ def main() -> None:
     parser.add_argument("--fps", type=float, default=10)
     args = parser.parse_args()
     detector = Detector(args.model) if args.model else None
-    lens, settings = Calibration.pinhole(*SIZE_PX, Demo.focal_px), LocateSettings()
+    lens, settings = Calibration.pinhole(*SIZE_PX, DemoSource.focal_px), LocateSettings()
     # The canopy is flat, and drawn so that a nut of the default diameter is NUT_PX across.
-    depth_m = Demo.focal_px * settings.fruit_diameter_mm / 1000 / NUT_PX
+    depth_m = DemoSource.focal_px * settings.fruit_diameter_mm / 1000 / NUT_PX
 
     rows = []
     for seed in range(args.trees):
@@ -43,10 +43,10 @@ def main() -> None:
                 (view.boxes, np.ones(len(view.boxes))) if found is None else (found.boxes, found.scores)
             )
             tracked = tracker.update(boxes, view.image, time_s)
-            located = locate(boxes, scores, tracked, SIZE_PX, None, lens, settings)
+            located = locate(boxes, scores, tracked.occlusion, SIZE_PX, None, lens, settings)
             for box, nut in match(boxes, view.boxes).items():
                 low, high = view.boxes[nut].reshape(2, 2)
-                true_m = depth_m * np.append((low + high - SIZE_PX) / 2 / Demo.focal_px, 1)
+                true_m = depth_m * np.append((low + high - SIZE_PX) / 2 / DemoSource.focal_px, 1)
                 range_m, (_, near_m, far_m) = np.linalg.norm(true_m), located.ranges_m[box]
                 size = (high - low).max() / NUT_PX  # true only of a clear nut
                 errors = (

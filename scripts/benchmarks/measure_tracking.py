@@ -3,14 +3,15 @@
 
 Each visit of a fruit to the window is scored alone: one that comes back may have its old id or a new one.
 With no --model the detections are the labels, jittered, with one in ten missed and some invented.
---botsort also scores Ultralytics' BoT-SORT on the same detections; install that in a scratch environment.
+--botsort also scores Ultralytics' BoT-SORT on the same detections; install it and motmetrics in a scratch
+environment.
 """
 
 import argparse
 import json
 import os
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from importlib import import_module
 from pathlib import Path
@@ -18,6 +19,7 @@ from statistics import median
 from types import SimpleNamespace
 
 import cv2
+import motmetrics
 import numpy as np
 from box_matching import match
 from numpy.typing import NDArray
@@ -34,7 +36,7 @@ Array = NDArray[np.float64]
 Picture = NDArray[np.uint8]
 Visit = tuple[int, int]  # a label, and a number that changes when it leaves the window
 # From a frame, its boxes, their scores and the time, to an id for each box, or 0 for none.
-Follow = Callable[[Picture, Array, Array, float], list[int]]
+TrackFrame = Callable[[Picture, Array, Array, float], list[int]]
 
 WINDOW_PX = np.array([640, 360])
 RATES_FPS = (10, 30)
@@ -42,7 +44,7 @@ TOP_SPEED = 1.5  # fruit diameters a frame
 
 
 def pan(room_px: Array, diameter_px: float, frames: int, rng: np.random.Generator) -> Iterator[Array]:
-    """The window's corner: from one random point to the next, speeding up and slowing down."""
+    """Yields the window's corner as it moves between random points, speeding up and slowing down."""
     at, goal = rng.random((2, 2)) * room_px
     for frame in range(frames):
         step_px = TOP_SPEED * diameter_px * min(1.0, 1.5 * abs(np.sin(frame / 15)))
@@ -53,6 +55,7 @@ def pan(room_px: Array, diameter_px: float, frames: int, rng: np.random.Generato
 
 
 def simulate(truth: Array, diameter_px: float, rng: np.random.Generator) -> tuple[Array, Array]:
+    """Makes detections from labels: jitters them, drops one in ten, and invents a few."""
     found = truth[rng.random(len(truth)) > 0.1]
     found = found + rng.normal(0, 0.04, found.shape) * np.tile(found[:, 2:] - found[:, :2], 2)
     invented = rng.random((rng.poisson(1), 2)) * (WINDOW_PX - diameter_px)
@@ -60,12 +63,12 @@ def simulate(truth: Array, diameter_px: float, rng: np.random.Generator) -> tupl
     return boxes, np.full(len(boxes), 0.9)
 
 
-def ours() -> Follow:
+def ours() -> TrackFrame:
     tracker = Tracker()
     return lambda image, boxes, _scores, time_s: list(tracker.update(boxes, image, time_s).ids.tolist())
 
 
-def botsort() -> Follow:
+def botsort() -> TrackFrame:
     os.environ["YOLO_OFFLINE"] = "true"
     library = import_module("ultralytics.utils")
     settings = library.YAML.load(library.ROOT / "cfg/trackers/botsort.yaml")
@@ -74,38 +77,48 @@ def botsort() -> Follow:
     tracker = import_module("ultralytics.trackers").BOTSORT(SimpleNamespace(**settings))
     results = import_module("ultralytics.engine.results")
 
-    def follow(image: Picture, boxes: Array, scores: Array, _: float) -> list[int]:
+    def track_frame(image: Picture, boxes: Array, scores: Array, _: float) -> list[int]:
         rows = np.column_stack([boxes, scores, np.zeros(len(boxes))]).astype(np.float32)
         ids = {
             int(row[-1]): int(row[4]) for row in tracker.update(results.Boxes(rows, image.shape[:2]), image)
         }
         return [ids.get(index, 0) for index in range(len(boxes))]
 
-    return follow
+    return track_frame
 
 
-def tally(pairs: list[tuple[Visit, int]]) -> Counter[str]:
-    """From (visit, id) in order of time. Ids go to fruit greedily, so IDF1 is never overstated."""
-    counts = Counter(detected=len(pairs))
-    pairs = [pair for pair in pairs if pair[1]]
-    counts["identified"] = len(pairs)
-    last: dict[Visit, int] = {}
+def score_identities(pairs: list[tuple[Visit, int]]) -> Counter[str]:
+    """Counts IDF1's true positives, and id switches, from (visit, track id) pairs in order of time."""
+    accumulator = motmetrics.MOTAccumulator(auto_id=True)
+    # motmetrics needs numbers for ids.
+    objects: dict[Visit, int] = {}
+    hypotheses: dict[tuple[int, int], int] = {}
+    visits_of: defaultdict[tuple[int, int], list[Visit]] = defaultdict(list)
     for visit, track_id in pairs:
-        counts["switches"] += last.get(visit, track_id) != track_id
-        last[visit] = track_id
-    label_of: dict[int, int] = {}
-    unclaimed = set(last)
-    for (visit, track_id), frames in Counter(pairs).most_common():
-        if visit in unclaimed and label_of.setdefault(track_id, visit[0]) == visit[0]:
-            unclaimed.remove(visit)
-            counts["right"] += frames
-    return counts
+        fruit = objects.setdefault(visit, len(objects))
+        if not track_id:
+            accumulator.update([fruit], [], [])
+            continue
+        # A track that follows one fruit through several visits is a new hypothesis in each of them.
+        visits = visits_of[track_id, visit[0]]
+        if visit not in visits:
+            visits.append(visit)
+        hypothesis = hypotheses.setdefault((track_id, len(visits)), len(hypotheses))
+        accumulator.update([fruit], [hypothesis], [[0.0]])
+    names = {
+        "num_objects": "detected",
+        "num_predictions": "identified",
+        "num_switches": "switches",
+        "idtp": "right",
+    }
+    figures = motmetrics.metrics.create().compute(accumulator, metrics=list(names), return_dataframe=False)
+    return Counter({name: int(figures[metric]) for metric, name in names.items()})
 
 
-def film(
+def pan_frames(
     photo: Picture, labels: Array, detector: Detector | None, frames: int
 ) -> Iterator[tuple[Picture, Array, Array, dict[int, Visit]]]:
-    """Each frame, its boxes and scores, and which fruit a box is."""
+    """Yields each frame with its boxes, their scores, and the fruit that each box shows."""
     rng = np.random.default_rng(0)
     diameter_px = float(np.median((labels[:, 2:] - labels[:, :2]).max(axis=1)))
     absences = np.zeros(len(labels), int)
@@ -125,7 +138,7 @@ def film(
 
 
 def cost_ms(fruit: int = 50) -> float:
-    """The median time to track and locate a moving frame of fruit."""
+    """Measures the median time to track and locate a moving frame of fruit."""
     rng, tracker = np.random.default_rng(0), Tracker()
     lens, settings, scores = Calibration.pinhole(1280, 720, 1000), LocateSettings(), np.ones(fruit)
     corners = rng.random((fruit, 2)) * (1100, 640)
@@ -133,7 +146,8 @@ def cost_ms(fruit: int = 50) -> float:
     for frame in range(300):
         boxes = np.hstack([corners, corners + 40]) + 40 * np.sin(frame / 3) + rng.normal(0, 1, (fruit, 4))
         start_s = time.perf_counter()
-        locate(boxes, scores, tracker.update(boxes, image, frame / 30), (1280, 720), None, lens, settings)
+        tracks = tracker.update(boxes, image, frame / 30)
+        locate(boxes, scores, tracks.occlusion, (1280, 720), None, lens, settings)
         times_ms.append(1000 * (time.perf_counter() - start_s))
     return round(median(times_ms), 3)
 
@@ -153,13 +167,13 @@ def main() -> None:
     for example in read_split(Source(args.data), "frames").examples:
         photo = read_image(example.path)
         labels = example.boxes.astype(np.float64) * (photo.shape[1::-1] * 2)
-        frames = list(film(photo, labels, detector, args.frames))
+        frames = list(pan_frames(photo, labels, detector, args.frames))
         for (name, fps), total in totals.items():
-            follow, pairs = trackers[name](), []
+            track_frame, pairs = trackers[name](), []
             for number, (image, boxes, scores, fruit) in enumerate(frames):
-                ids = follow(image, boxes, scores, number / fps)
+                ids = track_frame(image, boxes, scores, number / fps)
                 pairs += [(identity, ids[index]) for index, identity in fruit.items()]
-            total += tally(pairs)
+            total += score_identities(pairs)
     for (name, fps), total in totals.items():
         idf1 = 2 * total["right"] / max(total["detected"] + total["identified"], 1)
         figures[f"{name}_at_{fps}_fps"] = {"idf1": round(idf1, 3), "switches": total["switches"], **total}

@@ -55,7 +55,7 @@ def unpack(root: Path, suite: str, architecture: str, packages: list[str]) -> No
 
 
 def prepare(work: Path) -> None:
-    """Done once per folder. The product's own code is read from the checkout at each run."""
+    """Unpacks qemu, arm64 Python and the wheels, once per folder. The product is read from the checkout."""
     if (work / "ready").exists():
         return
     unpack(work / "qemu", "trixie", output_of("dpkg", "--print-architecture").strip(), ["qemu-user"])
@@ -70,7 +70,7 @@ def prepare(work: Path) -> None:
 def detect(
     python: list[object], work: Path | None, model: str, paths: list[Path]
 ) -> list[NDArray[np.float64]]:
-    """For each picture, (N, 5): x1, y1, x2, y2 and score."""
+    """Runs `walnut detect`. Returns (N, 5) x1, y1, x2, y2 and score for each picture."""
     folders = [REPOSITORY / "device", *([work / "site"] if work else [])]
     env = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, folders))}
     lines = output_of(*python, "-m", "walnut_edge", "detect", "--json", f"--model={model}", *paths, env=env)
@@ -83,16 +83,17 @@ def detect(
 
 
 def compare(model: str, host: list[NDArray[np.float64]], arm: list[NDArray[np.float64]]) -> bool:
-    def twins(limits: list[float]) -> int:
+    def count_matches(limits: list[float]) -> int:
         pairs = zip(host, arm, strict=True)
         return sum(int(np.any(np.all(abs(a[:, None] - b) <= limits, 2), 1).sum()) for a, b in pairs)
 
     counts = sum(map(len, host)), sum(map(len, arm))
-    close = twins([MAX_SHIFT_PX] * 4 + [MAX_SCORE_GAP])
+    close = count_matches([MAX_SHIFT_PX] * 4 + [MAX_SCORE_GAP])
     agrees = close > 0 and close >= MIN_AGREEMENT * max(counts)
     print(
         f"{model}: {'ok' if agrees else 'FAILED'}; {counts[0]} boxes here and {counts[1]} on aarch64, "
-        f"{close} within {MAX_SHIFT_PX:g} px and {MAX_SCORE_GAP:g} of score, {twins([0] * 5)} identical"
+        f"{close} within {MAX_SHIFT_PX:g} px and {MAX_SCORE_GAP:g} of score, "
+        f"{count_matches([0] * 5)} identical"
     )
     return agrees
 

@@ -1,30 +1,21 @@
 """Installs the last commit as users do, outside the checkout, and asks its demo for walnuts."""
 
-import json
-import re
 import subprocess
 import sys
 import tempfile
-import urllib.request
 from pathlib import Path
+
+from walnut_edge.bench.daemon import start_daemon
+from walnut_edge.detect.runtime import default_threads
+from walnut_edge.detect.shipped import DEFAULT_MODEL
 
 CHECKOUT = Path(__file__).resolve().parents[2]
 
 
 def demo_walnuts(walnut: Path) -> int:
-    command = [str(walnut), "serve", "--source", "demo", "--port", "0"]
-    with subprocess.Popen(command, cwd=walnut.parent, stderr=subprocess.PIPE, text=True) as daemon:
-        assert daemon.stderr
-        try:
-            for line in daemon.stderr:
-                if address := re.search(r" on (http://\S+)", line):
-                    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-                    with direct.open(f"{address[1]}/v1/detections?timeout_ms=30000") as reply:
-                        return len(json.load(reply)["detections"])
-                print(line, end="", file=sys.stderr)
-        finally:
-            daemon.terminate()
-    sys.exit("the daemon stopped before it listened")
+    """Counts the walnuts in one result of the demo, as served by this `walnut` command."""
+    with start_daemon("demo", DEFAULT_MODEL, default_threads(), fps=30, program=[str(walnut)]) as daemon:
+        return len(daemon.result_after(0)["detections"])
 
 
 def main() -> None:

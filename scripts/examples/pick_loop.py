@@ -10,19 +10,19 @@ from typing import TYPE_CHECKING
 from walnut_edge.client import Client, NoResult
 
 if TYPE_CHECKING:
-    from walnut_edge.api.schemas import Target
+    from walnut_edge.api.schemas import TrackedDetection
 
 MIN_SIGHTINGS = 3
-# Waiting mends these. Any other fault needs a person.
-PASSING = ("starting", "timeout", "stale", "blurred", "too-dark", "overexposed", "featureless")
+# These faults may clear by themselves. Any other fault needs a person.
+TRANSIENT_FAULTS = ("starting", "timeout", "stale", "blurred", "too-dark", "overexposed", "featureless")
 
 
-def is_pickable(nut: "Target") -> bool:
+def is_pickable(nut: "TrackedDetection") -> bool:
     measured = nut["position_m"] is not None and not nut["doubtful"]
     return measured and nut["reachable"] is not False and nut["sightings"] >= MIN_SIGHTINGS
 
 
-def pick(nut: "Target") -> None:
+def pick(nut: "TrackedDetection") -> None:
     position, interval = nut["robot_position_m"] or nut["position_m"], nut["range_interval_m"]
     assert position and interval
     frame = "robot" if nut["robot_position_m"] else "camera"
@@ -47,7 +47,7 @@ def main() -> None:
         try:
             result = client.detections(fresh=True)  # The arm has only now stopped.
         except NoResult as fault:
-            if fault.code not in PASSING:
+            if fault.code not in TRANSIENT_FAULTS:
                 sys.exit(str(fault))
             print(f"holding still: {fault}")
             continue

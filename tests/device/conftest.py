@@ -18,7 +18,7 @@ from walnut_edge import Detector
 from walnut_edge.api.config import Config
 from walnut_edge.api.daemon import Server, listen
 from walnut_edge.capture.choose import choose_source
-from walnut_edge.capture.frame import Frame, Source
+from walnut_edge.capture.frame import Frame, FrameSource
 from walnut_edge.pipeline import pipeline as pipeline_module
 from walnut_edge.pipeline.fault_log import FaultLog
 
@@ -44,7 +44,7 @@ def paint(*corners, seed=0):
     return image
 
 
-class HandFed(Source):
+class HandFed(FrameSource):
     """A live camera that gives what a test hands it."""
 
     kind, name = "camera", "hand-fed camera"
@@ -103,9 +103,11 @@ def serve(toy_model, monkeypatch):
         # A loaded machine must not make frames stale.
         config = Config.model_validate({"port": 0, "max_age_ms": 60_000, **settings})
         source = choose_source(settings["source"], config.capture) if "source" in settings else HandFed()
-        listener = stack.enter_context(listen(config))
-        pipeline = pipeline_module.Pipeline(source, Detector(toy_model, 1), config, FaultLog())
-        server = Server(pipeline, config)
+        listener = stack.enter_context(listen(config.access_settings()))
+        pipeline = pipeline_module.Pipeline(
+            source, Detector(toy_model, 1), config.pipeline_settings(), FaultLog()
+        )
+        server = Server(pipeline, config.api_settings())
         thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
         pipeline.start()
         thread.start()
@@ -135,7 +137,8 @@ def launch(toy_model, tmp_path):
         log = tmp_path / "daemon.log"
         program = "import sys; from walnut_edge.cli import main; sys.exit(main())"
         command = [sys.executable, "-c", program, "serve", "--model", toy_model, "--port", "0", *options]
-        environment = {**os.environ, "PYTHONPATH": str(STANDINS), "WALNUT_TOKEN": "", **environment}
+        python_path = os.pathsep.join(filter(None, [str(STANDINS), os.environ.get("PYTHONPATH")]))
+        environment = {**os.environ, "PYTHONPATH": python_path, "WALNUT_TOKEN": "", **environment}
         output = stack.enter_context(log.open("w"))
         process = stack.enter_context(
             subprocess.Popen(command, stdout=output, stderr=output, env=environment)

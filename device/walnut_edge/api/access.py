@@ -1,4 +1,4 @@
-"""Who may talk to the daemon."""
+"""Access control: token authentication, and protection against requests from other sites."""
 
 import hmac
 import ipaddress
@@ -9,9 +9,8 @@ from fastapi import Request, Response
 from fastapi.responses import RedirectResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from walnut_edge.api.config import Config
-from walnut_edge.api.pages import static
-from walnut_edge.api.problems import Code, Fault
+from walnut_edge.api.problems import Problem, RequestCode
+from walnut_edge.api.settings import AccessSettings
 
 PROBES = ("/health/live", "/health/ready")
 PAGES = ("/", "/docs")
@@ -28,8 +27,8 @@ REPLY_HEADERS = [
         b"form-action 'self'; frame-ancestors 'none'",
     ),
 ]
-NEEDS_TOKEN = Fault(Code.UNAUTHORIZED, "send the token as 'Authorization: Bearer TOKEN'")
-WRONG_TOKEN = Fault(Code.UNAUTHORIZED, "the token is wrong")
+NEEDS_TOKEN = Problem(RequestCode.UNAUTHORIZED, "send the token as 'Authorization: Bearer TOKEN'")
+WRONG_TOKEN = Problem(RequestCode.UNAUTHORIZED, "the token is wrong")
 
 
 def is_loopback(host: str) -> bool:
@@ -39,16 +38,16 @@ def is_loopback(host: str) -> bool:
         return host == "localhost"
 
 
-class Guard:
-    """ASGI middleware that keeps out other sites' pages, and callers without the token if there is one."""
+class AccessMiddleware:
+    """Refuses other sites' pages and, if a token is set, callers without it. Adds security headers."""
 
-    def __init__(self, app: ASGIApp, config: Config) -> None:
+    def __init__(self, app: ASGIApp, settings: AccessSettings) -> None:
         self._app = app
-        self._hosts = {host.lower() for host in (config.host, *config.allowed_hosts)}
-        self._token = config.token.get_secret_value() if config.token else ""
-        # Browsers send a cookie to every port of a host, so it does not hold the token itself.
+        self._hosts = {host.lower() for host in (settings.host, *settings.allowed_hosts)}
+        self._token = settings.token.get_secret_value() if settings.token else ""
+        # Browsers send a cookie to every port of a host, so the cookie must not be the token itself.
         self._cookie = hmac.digest(self._token.encode(), b"cookie", "sha256").hex()
-        self._cookie_name = f"walnut_{config.port}"
+        self._cookie_name = f"walnut_{settings.port}"
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def send_with_headers(message: Message) -> None:
@@ -60,27 +59,29 @@ class Guard:
         await (answer or self._app)(scope, receive, send_with_headers)
 
     async def _intercept(self, request: Request) -> Response | None:
+        """Returns a refusal or a login reply, or None to pass the request on to the app."""
         path = request.scope["path"]
-        if objection := self._foreign(request):
-            return Fault(Code.FORBIDDEN, objection).response()
+        if refusal := self._cross_site_refusal(request):
+            return Problem(RequestCode.FORBIDDEN, refusal).response()
         if not self._token or path in PROBES:
             return None
         if (request.method, path) == ("POST", "/login"):
             return await self._log_in(request)
         scheme, _, offered = request.headers.get("authorization", "").partition(" ")
-        if scheme.lower() == "bearer" and _same(offered, self._token):
+        if scheme.lower() == "bearer" and _matches_secret(offered, self._token):
             return None
-        if _same(request.cookies.get(self._cookie_name, ""), self._cookie):
+        if _matches_secret(request.cookies.get(self._cookie_name, ""), self._cookie):
             return None
         if path in PAGES and "text/html" in request.headers.get("accept", ""):
             return _ask_for_token()
         return (WRONG_TOKEN if scheme.lower() == "bearer" and offered else NEEDS_TOKEN).response()
 
-    def _foreign(self, request: Request) -> str | None:
+    def _cross_site_refusal(self, request: Request) -> str | None:
+        """Returns the reason to refuse a request that may come from another site's page, or None."""
         headers = request.headers
         authority = headers.get("host", "").lower()
         host = re.sub(r":\d+$", "", authority)
-        # Any site can point its own name at 127.0.0.1. That gains it nothing where a token is needed.
+        # This stops DNS rebinding, where a site points its own name at 127.0.0.1. A token stops it too.
         if not (self._token or is_loopback(host) or host in self._hosts):
             return f"the host {host!r} is not in allowed_hosts"
         origin = headers.get("origin")
@@ -96,7 +97,7 @@ class Guard:
         if "transfer-encoding" in headers or int(headers.get("content-length", 0)) > MAX_FORM_BYTES:
             return NEEDS_TOKEN.response()
         form = parse_qs((await request.body()).decode("latin-1"))
-        if not _same(form.get("token", [""])[0].strip(), self._token):
+        if not _matches_secret(form.get("token", [""])[0].strip(), self._token):
             return _ask_for_token(refused=True)
         response = RedirectResponse("/", 303)
         response.set_cookie(self._cookie_name, self._cookie, COOKIE_S, httponly=True, samesite="strict")
@@ -104,10 +105,12 @@ class Guard:
 
 
 def _ask_for_token(refused: bool = False) -> Response:
-    form = static("login.html")
-    shown = form.replace(b'role="alert" hidden', b'role="alert"') if refused else form
+    from walnut_edge.common.templates import load_template  # Imported here to keep start-up quick.
+
+    shown = load_template("walnut_edge.api", "login.html").render(refused=refused)
     return Response(shown, 401, {"WWW-Authenticate": "Bearer"}, "text/html")
 
 
-def _same(offered: str, secret: str) -> bool:
+def _matches_secret(offered: str, secret: str) -> bool:
+    """Compares in constant time."""
     return hmac.compare_digest(offered.encode(), secret.encode())

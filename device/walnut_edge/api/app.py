@@ -1,4 +1,4 @@
-"""The HTTP API. Handlers run on the event loop and never block it."""
+"""The routes of the HTTP API. Handlers run on the event loop and never block it."""
 
 import time
 from collections.abc import AsyncIterator
@@ -11,31 +11,33 @@ from fastapi.responses import StreamingResponse
 from pydantic import Field
 from starlette.types import Receive, Scope, Send
 
-from walnut_edge.api.access import Guard
-from walnut_edge.api.config import Config
-from walnut_edge.api.feed import Feed, Wish
-from walnut_edge.api.openapi import UPLOAD_BODY, content, describe, problems
+from walnut_edge.api.access import AccessMiddleware
+from walnut_edge.api.feed import ResultFeed, ResultQuery
+from walnut_edge.api.limits import ConcurrencyLimit
+from walnut_edge.api.openapi import UPLOAD_BODY, add_security_scheme, content, problems
 from walnut_edge.api.pages import add_pages
-from walnut_edge.api.preview import Pictures
-from walnut_edge.api.problems import Code, Fault, Problem, Quota, answer_with_problems
-from walnut_edge.api.schemas import Health, LiveResult, Preview, Status, UploadResult, image_size
-from walnut_edge.api.uploads import Uploads
+from walnut_edge.api.preview import PreviewEncoder
+from walnut_edge.api.problems import Problem, RequestCode, add_error_handlers
+from walnut_edge.api.schemas import Health, LiveResult, Preview, StatusBody, UploadResult, image_size
+from walnut_edge.api.settings import ApiSettings
+from walnut_edge.api.uploads import UploadHandler
 from walnut_edge.common.board import temperature_c
 from walnut_edge.common.settings import Table
 from walnut_edge.detect.results import encode
+from walnut_edge.pipeline.faults import Fault
 from walnut_edge.pipeline.pipeline import Pipeline
-from walnut_edge.pipeline.snapshot import Findings, Look
+from walnut_edge.pipeline.snapshot import FrameInfo, FrameResult
 
 JSON = "application/json"
 DEFAULT_WAIT_MS = 2000
 MAX_WAIT_MS = 30_000
 
 
-class NoQuery(Table):
-    """A misspelt parameter is refused, since ignoring `frsh=true` would hand an arm an old frame."""
+class StrictQuery(Table):
+    """Refuses unknown parameters, because ignoring a misspelt `fresh` would hand an arm an old frame."""
 
 
-class AgeQuery(NoQuery):
+class AgeQuery(StrictQuery):
     max_age_ms: float | None = Field(
         default=None, gt=0, le=60_000, description="The oldest frame to accept. The config sets the default."
     )
@@ -44,7 +46,9 @@ class AgeQuery(NoQuery):
 class DetectionsQuery(AgeQuery):
     after_seq: int | None = Field(default=None, ge=0, description="Wait for a frame later than this.")
     session_id: str | None = Field(
-        default=None, max_length=64, description="The run that `after_seq` is from. Another run's voids it."
+        default=None,
+        max_length=64,
+        description="The run that `after_seq` is from. If it is another run, `after_seq` is ignored.",
     )
     fresh: bool = Field(
         default=False, description="Wait for a frame whose exposure began after this request."
@@ -57,25 +61,26 @@ class DetectionsQuery(AgeQuery):
     )
 
 
-class DetectQuery(NoQuery):
+class DetectQuery(StrictQuery):
     threshold: float | None = Field(default=None, ge=0, le=1, description="The lowest score to report.")
 
 
 class EventStream(StreamingResponse):
-    """Holds a place in the quota for as long as it is being sent."""
+    """A stream of server-sent events that counts against `limit` until it ends."""
 
     media_type = "text/event-stream"
 
-    def __init__(self, events: AsyncIterator[bytes], quota: Quota) -> None:
+    def __init__(self, events: AsyncIterator[bytes], limit: ConcurrencyLimit) -> None:
         super().__init__(events)
-        self._quota = quota
+        self._limit = limit
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        with self._quota.one():
+        with self._limit.acquire():
             await super().__call__(scope, receive, send)
 
 
-def create_app(pipeline: Pipeline, config: Config) -> FastAPI:
+def create_app(pipeline: Pipeline, settings: ApiSettings) -> FastAPI:
+    """Builds the app that serves this pipeline's snapshots."""
     app = FastAPI(
         title="Walnut Edge",
         version=metadata.version("walnut-edge"),
@@ -86,21 +91,21 @@ def create_app(pipeline: Pipeline, config: Config) -> FastAPI:
         responses=problems(401, 403, 422),
         generate_unique_id_function=lambda route: route.name,
     )
-    app.add_middleware(Guard, config=config)
-    answer_with_problems(app)
-    _add_results(app, pipeline, config)
-    _add_pictures(app, pipeline, config)
-    _add_health(app, pipeline, config)
+    app.add_middleware(AccessMiddleware, settings=settings.access)
+    add_error_handlers(app)
+    _add_result_routes(app, pipeline, settings)
+    _add_picture_routes(app, pipeline, settings)
+    _add_health_routes(app, pipeline, settings)
     add_pages(app)
-    describe(app)
+    add_security_scheme(app)
     return app
 
 
-def _add_results(app: FastAPI, pipeline: Pipeline, config: Config) -> None:
-    feed = Feed(pipeline)
-    polls = Quota(config.limits.waiting_polls, "waiting polls")
-    streams = Quota(config.limits.streams, "streams")
-    uploads = Uploads(pipeline.analysis.detector, config)
+def _add_result_routes(app: FastAPI, pipeline: Pipeline, settings: ApiSettings) -> None:
+    feed = ResultFeed(pipeline)
+    polls = ConcurrencyLimit(settings.limits.waiting_polls, "waiting polls")
+    streams = ConcurrencyLimit(settings.limits.streams, "streams")
+    uploads = UploadHandler(pipeline.detector, settings.limits, settings.threshold, settings.quality)
 
     @app.get("/v1/detections", response_model=LiveResult, responses=problems(409, 429, 503))
     async def detections(query: Annotated[DetectionsQuery, Query()]) -> Response:
@@ -108,20 +113,22 @@ def _add_results(app: FastAPI, pipeline: Pipeline, config: Config) -> None:
         asked_s, source = time.monotonic(), pipeline.source
         if query.fresh and not source.times_exposure:
             detail = f"a {source.kind} source cannot tell when a frame was exposed"
-            raise Problem(Fault(Code.CANNOT_PROMISE_FRESH, detail))
+            raise Problem(RequestCode.CANNOT_PROMISE_FRESH, detail)
         after_seq = query.after_seq if query.session_id in (None, pipeline.session_id) else None
         wait_ms = query.timeout_ms
         if wait_ms is None:
             wait_ms = DEFAULT_WAIT_MS if query.fresh or query.after_seq is not None else 0
-        wish = Wish(query.max_age_ms or config.max_age_ms, after_seq or 0, asked_s if query.fresh else None)
-        with polls.one() if wait_ms else nullcontext():
-            _, reply = await feed.result(wish, wait_ms / 1000)
+        wanted = ResultQuery(
+            query.max_age_ms or settings.max_age_ms, after_seq or 0, asked_s if query.fresh else None
+        )
+        with polls.acquire() if wait_ms else nullcontext():
+            _, reply = await feed.wait_for_result(wanted, wait_ms / 1000)
         return Response(reply, media_type=JSON)
 
     @app.get("/v1/stream", response_class=Response, responses=content("text/event-stream") | problems(429))
     async def stream(query: Annotated[AgeQuery, Query()]) -> Response:
         """Each result as a server-sent event, and an event named `problem` while there is none."""
-        return EventStream(feed.events(query.max_age_ms or config.max_age_ms), streams)
+        return EventStream(feed.events(query.max_age_ms or settings.max_age_ms), streams)
 
     refusals = problems(400, 408, 413, 429)
 
@@ -131,25 +138,25 @@ def _add_results(app: FastAPI, pipeline: Pipeline, config: Config) -> None:
         return Response(await uploads.detect(request, query.threshold), media_type=JSON)
 
 
-def _add_pictures(app: FastAPI, pipeline: Pipeline, config: Config) -> None:
-    pictures = Pictures(pipeline.analysis.detector.info.classes, pipeline.source.live, config.limits.pictures)
+def _add_picture_routes(app: FastAPI, pipeline: Pipeline, settings: ApiSettings) -> None:
+    pictures = PreviewEncoder(pipeline.detector.info.classes, pipeline.source.live, settings.limits.pictures)
 
-    def newest(query: AgeQuery) -> tuple[Look, Findings | Fault]:
-        """A blind frame is shown too: it is how a technician sees what is wrong."""
+    def newest(query: AgeQuery) -> tuple[FrameInfo, FrameResult | Fault]:
+        """Returns the newest frame even if it is blind, so that a technician can see what is wrong."""
         snapshot = pipeline.snapshot
-        stale = snapshot.staleness(query.max_age_ms or config.max_age_ms)
-        if snapshot.look and not stale:
-            return snapshot.look, snapshot.outcome
-        raise Problem(stale or cast(Fault, snapshot.outcome))
+        stale = snapshot.staleness(query.max_age_ms or settings.max_age_ms)
+        if snapshot.info and not stale:
+            return snapshot.info, snapshot.outcome
+        raise Problem.from_fault(stale or cast(Fault, snapshot.outcome))
 
     @app.get("/v1/frame.jpg", response_class=Response, responses=content("image/jpeg") | problems(429, 503))
     async def frame(query: Annotated[AgeQuery, Query()]) -> Response:
         """The newest frame, unmarked. `Walnut-Seq`, `Walnut-Age-Ms` and `Walnut-Live` headers describe it."""
-        look, _ = newest(query)
-        jpeg = await pictures.jpeg(look)
+        info, _ = newest(query)
+        jpeg = await pictures.jpeg(info)
         headers = {
-            "Walnut-Seq": str(look.seq),
-            "Walnut-Age-Ms": f"{look.age_ms():.1f}",
+            "Walnut-Seq": str(info.seq),
+            "Walnut-Age-Ms": f"{info.age_ms():.1f}",
             "Walnut-Live": str(pipeline.source.live).lower(),
         }
         return Response(jpeg, headers=headers, media_type="image/jpeg")
@@ -160,53 +167,53 @@ def _add_pictures(app: FastAPI, pipeline: Pipeline, config: Config) -> None:
         return Response(encode(await pictures.preview(*newest(query))), media_type=JSON)
 
 
-def _add_health(app: FastAPI, pipeline: Pipeline, config: Config) -> None:
+def _add_health_routes(app: FastAPI, pipeline: Pipeline, settings: ApiSettings) -> None:
     began_s = time.monotonic()
     public: dict[str, Any] = {"security": []}
 
-    @app.get("/v1/status", response_model=Status)
-    async def status(_: Annotated[NoQuery, Query()]) -> Response:
+    @app.get("/v1/status", response_model=StatusBody)
+    async def status(_: Annotated[StrictQuery, Query()]) -> Response:
         """The source, the model, rates, temperature and the last faults."""
-        source, snapshot, model = pipeline.source, pipeline.snapshot, pipeline.analysis.detector.info
-        look, fault = snapshot.look, snapshot.fault(config.max_age_ms)
-        reply: Status = {
+        source, snapshot, model = pipeline.source, pipeline.snapshot, pipeline.detector.info
+        info, fault = snapshot.info, snapshot.fault(settings.max_age_ms)
+        reply: StatusBody = {
             "session_id": pipeline.session_id,
             "ready": fault is None,
-            "problem": fault.details() if fault else None,
+            "problem": Problem.from_fault(fault).details() if fault else None,
             "uptime_s": round(time.monotonic() - began_s, 1),
             "source": source.kind,
             "live": source.live,
             "camera": {
                 "name": source.name,
                 "promises_fresh": source.times_exposure,
-                "calibrated": pipeline.analysis.calibration is not None,
-                "image": image_size(look) if look else None,
-                "sensor": look.frame.sensor if look else None,
+                "calibrated": pipeline.analyser.calibration is not None,
+                "image": image_size(info) if info else None,
+                "sensor": info.frame.sensor if info else None,
             },
             "model": model,
-            "threshold": config.threshold or model.threshold,
-            "rates": pipeline.record.rates(),
+            "threshold": settings.threshold or model.threshold,
+            "rates": pipeline.stats.rates(),
             "temperature_c": temperature_c(),
-            "faults": pipeline.record.faults.episodes(),
+            "faults": pipeline.stats.faults.episodes(),
         }
         return Response(encode(reply), media_type=JSON)
 
     @app.get("/health/live", openapi_extra=public)
-    async def live(_: Annotated[NoQuery, Query()]) -> Health:
+    async def live(_: Annotated[StrictQuery, Query()]) -> Health:
         """200 while the daemon answers at all."""
         return {"ok": True}
 
     @app.get("/health/ready", responses=problems(503), openapi_extra=public)
-    async def ready(_: Annotated[NoQuery, Query()]) -> Health:
+    async def ready(_: Annotated[StrictQuery, Query()]) -> Health:
         """200 if `/v1/detections` would give a result now."""
-        if fault := pipeline.snapshot.fault(config.max_age_ms):
+        if fault := pipeline.snapshot.fault(settings.max_age_ms):
             # Probes need no token, and the detail may name a camera's address.
-            raise Problem(Fault(fault.code, "/v1/status has the details") if config.token else fault)
+            raise Problem(fault.code, "/v1/status has the details" if settings.access.token else fault.detail)
         return {"ok": True}
 
     @app.get("/metrics", response_class=Response, responses=content("text/plain"))
-    async def metrics(_: Annotated[NoQuery, Query()]) -> Response:
+    async def metrics(_: Annotated[StrictQuery, Query()]) -> Response:
         """Prometheus metrics."""
-        from walnut_edge.api.metrics import exposition  # Start-up need not wait for it.
+        from walnut_edge.api.metrics import render_metrics  # Imported here to keep start-up quick.
 
-        return Response(exposition(pipeline, config.max_age_ms), media_type="text/plain; version=0.0.4")
+        return Response(render_metrics(pipeline, settings.max_age_ms), media_type="text/plain; version=0.0.4")

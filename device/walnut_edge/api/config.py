@@ -1,4 +1,4 @@
-"""The daemon's settings. docs/serve.md describes each key."""
+"""The daemon's config file. docs/serve.md describes each key."""
 
 import os
 import re
@@ -6,27 +6,21 @@ from pathlib import Path
 
 from pydantic import Field, SecretStr, ValidationError, field_validator
 
+from walnut_edge.api.settings import AccessSettings, ApiSettings, RequestLimits
 from walnut_edge.capture.settings import CaptureSettings
 from walnut_edge.common.settings import Table
 from walnut_edge.common.toml_file import read_toml
 from walnut_edge.common.validation import first_fault
 from walnut_edge.detect.shipped import DEFAULT_MODEL, is_shipped
 from walnut_edge.errors import WalnutError
-from walnut_edge.geometry.settings import FitnessLimits, LocateSettings
-from walnut_edge.images import MAX_PIXELS
-
-
-class Limits(Table):
-    upload_mib: int = Field(default=64, ge=1)
-    upload_megapixels: float = Field(default=MAX_PIXELS / 1e6, gt=0, le=MAX_PIXELS / 1e6)
-    upload_timeout_s: float = Field(default=30, gt=0)
-    uploads: int = Field(default=8, ge=1)
-    waiting_polls: int = Field(default=64, ge=1)
-    streams: int = Field(default=16, ge=1)
-    pictures: int = Field(default=8, ge=1)
+from walnut_edge.geometry.settings import LocateSettings
+from walnut_edge.imaging.quality import QualityLimits
+from walnut_edge.pipeline.settings import AnalysisSettings, PipelineSettings
 
 
 class Config(Table):
+    """The whole file. Each part of the daemon is given only its own settings, from the methods below."""
+
     source: SecretStr = SecretStr("camera")
     model: str = DEFAULT_MODEL
     threads: int | None = Field(default=None, ge=1, le=64)
@@ -37,9 +31,9 @@ class Config(Table):
     token: SecretStr | None = None
     allowed_hosts: tuple[str, ...] = ()
     capture: CaptureSettings = CaptureSettings()
-    fitness: FitnessLimits = FitnessLimits()
+    fitness: QualityLimits = QualityLimits()
     locate: LocateSettings = LocateSettings()
-    limits: Limits = Limits()
+    limits: RequestLimits = RequestLimits()
 
     @field_validator("token")
     @classmethod
@@ -48,29 +42,39 @@ class Config(Table):
             raise ValueError("must be 16 to 256 ASCII characters without spaces")
         return token
 
+    def pipeline_settings(self) -> PipelineSettings:
+        analysis = AnalysisSettings(self.threshold, self.fitness, self.locate, self.capture.size_px())
+        return PipelineSettings(analysis, self.capture.loop)
+
+    def access_settings(self) -> AccessSettings:
+        return AccessSettings(self.host, self.port, self.token, self.allowed_hosts)
+
+    def api_settings(self) -> ApiSettings:
+        return ApiSettings(self.access_settings(), self.limits, self.max_age_ms, self.threshold, self.fitness)
+
 
 def url(host: str, port: int) -> str:
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
 def load_config(path: Path | None, **overrides: object) -> Config:
-    """The file, under the overrides that are not None. Paths in the file are relative to it."""
-    values = _anchored(read_toml(path, Config), path.absolute().parent) if path else {}
+    """Reads the file, then applies the overrides that are not None. Its paths are relative to it."""
+    values = _with_absolute_paths(read_toml(path, Config), path.absolute().parent) if path else {}
     try:
         return Config.model_validate(values | {k: v for k, v in overrides.items() if v is not None})
     except ValidationError as error:
         raise WalnutError(first_fault(error)) from error
 
 
-def _anchored(config: Config, folder: Path) -> dict[str, object]:
-    def place(path: str | Path) -> Path:
-        return folder / os.path.expanduser(path)  # noqa: PTH111 - Path's fails on a file named "~a"
+def _with_absolute_paths(config: Config, folder: Path) -> dict[str, object]:
+    def absolute(path: str | Path) -> Path:
+        return folder / os.path.expanduser(path)  # noqa: PTH111 - Path.expanduser fails on "~a"
 
     values, source = dict(config), config.source.get_secret_value()
     if not is_shipped(config.model):
-        values["model"] = str(place(config.model))
+        values["model"] = str(absolute(config.model))
     if source not in ("", "camera", "demo") and ":/" not in source:
-        values["source"] = str(place(source))
+        values["source"] = str(absolute(source))
     if config.locate.calibration:
-        values["locate"] = dict(config.locate) | {"calibration": place(config.locate.calibration)}
+        values["locate"] = dict(config.locate) | {"calibration": absolute(config.locate.calibration)}
     return values

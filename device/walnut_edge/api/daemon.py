@@ -1,4 +1,4 @@
-"""The process: its socket, its signals, and the order in which things start and stop."""
+"""The daemon's process: its socket, its signals, its watchdog, and the order of start-up and shutdown."""
 
 import asyncio
 import errno
@@ -16,12 +16,13 @@ from uvicorn.protocols.http.auto import AutoHTTPProtocol
 from walnut_edge.api.access import is_loopback
 from walnut_edge.api.app import create_app
 from walnut_edge.api.config import Config, url
-from walnut_edge.api.problems import Code, Fault
+from walnut_edge.api.settings import AccessSettings, ApiSettings
 from walnut_edge.api.systemd import notify
 from walnut_edge.capture.choose import choose_source
 from walnut_edge.detect.detector import Detector
 from walnut_edge.errors import WalnutError
 from walnut_edge.pipeline.fault_log import FaultLog
+from walnut_edge.pipeline.faults import Fault, FaultCode
 from walnut_edge.pipeline.pipeline import Pipeline
 
 log = logging.getLogger(__name__)
@@ -33,15 +34,18 @@ TICKS_PER_S = 10  # of uvicorn's main loop
 
 
 def serve(config: Config, faults: FaultLog) -> int:
+    """Runs the pipeline and the API until a signal stops them. Returns the exit status."""
     source = choose_source(config.source.get_secret_value(), config.capture)
-    with listen(config) as listener:
+    with listen(config.access_settings()) as listener:
         # OpenCV's pool spins after each call, and would compete with the network's threads.
         cv2.setNumThreads(1)
         # By default a request waits up to 5 ms for a busy thread to give up the interpreter.
         sys.setswitchinterval(0.001)
-        pipeline = Pipeline(source, Detector(config.model, config.threads), config, faults)
+        pipeline = Pipeline(
+            source, Detector(config.model, config.threads), config.pipeline_settings(), faults
+        )
         pipeline.start()
-        server = Server(pipeline, config)
+        server = Server(pipeline, config.api_settings())
         # uvicorn raises the signal again once it has stopped, which must not end the process early.
         for stop_signal in (signal.SIGTERM, signal.SIGINT):
             signal.signal(stop_signal, server.handle_exit)
@@ -49,16 +53,17 @@ def serve(config: Config, faults: FaultLog) -> int:
         log.info("serving %s%s on %s", source.name, "" if source.live else " (not live)", address)
         server.run([listener])
     if not pipeline.join(STOP_S):
-        _abandon(0, faults)
+        _exit_now(0, faults)
     return 0
 
 
-def listen(config: Config) -> socket.socket:
-    where = f"{config.host}:{config.port}"
+def listen(access: AccessSettings) -> socket.socket:
+    """Opens the listening socket. An address beyond loopback is refused unless a token is set."""
+    where = f"{access.host}:{access.port}"
     try:
-        candidates = socket.getaddrinfo(config.host, config.port, type=socket.SOCK_STREAM)
+        candidates = socket.getaddrinfo(access.host, access.port, type=socket.SOCK_STREAM)
         family, *_, address = min(candidates, key=lambda candidate: candidate[0])  # IPv4 first
-        if not (config.token or is_loopback(str(address[0]))):
+        if not (access.token or is_loopback(str(address[0]))):
             raise WalnutError(f"{where} is open to the network: set WALNUT_TOKEN, or 'token' in the config")
         return socket.create_server(address[:2], family=family)
     except (OSError, UnicodeError) as error:
@@ -68,13 +73,15 @@ def listen(config: Config) -> socket.socket:
 
 
 class Server(uvicorn.Server):
-    def __init__(self, pipeline: Pipeline, config: Config) -> None:
+    """A uvicorn server that also supervises the pipeline and feeds systemd's watchdog."""
+
+    def __init__(self, pipeline: Pipeline, settings: ApiSettings) -> None:
         self._pipeline = pipeline
-        self._max_age_ms = config.max_age_ms
+        self._max_age_ms = settings.max_age_ms
         super().__init__(
             uvicorn.Config(
-                create_app(pipeline, config),
-                http=_Unbuffered,
+                create_app(pipeline, settings),
+                http=_UnbufferedProtocol,
                 ws="none",
                 lifespan="off",
                 log_config=None,
@@ -88,32 +95,36 @@ class Server(uvicorn.Server):
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         await super().startup(sockets)
-        notify("READY=1")  # With or without a camera: the API is how a technician learns of that.
+        # Report ready even with no camera, because the API is how a technician learns of that fault.
+        notify("READY=1")
 
     async def on_tick(self, counter: int) -> bool:
-        # uvicorn's own `callback_notify` goes by the wall clock, and falls silent when that is set back.
+        # uvicorn's own `callback_notify` uses the wall clock, so it stops when the clock is set back.
         if counter % TICKS_PER_S == 0:
             self._supervise()
         return await super().on_tick(counter)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         notify("STOPPING=1")
-        self._pipeline.stop()  # first, so that waiting polls and streams end
+        self._pipeline.stop()  # This comes first, so that waiting polls and streams end.
         await super().shutdown(sockets)
 
     def _supervise(self) -> None:
-        snapshot, record = self._pipeline.snapshot, self._pipeline.record
+        """Records a stale frame as a fault. Exits if the pipeline is stuck, or else feeds the watchdog."""
+        snapshot, stats = self._pipeline.snapshot, self._pipeline.stats
         if stale := snapshot.staleness(self._max_age_ms):
-            record.note(stale)
+            stats.add_fault(stale)
         if stage := self._pipeline.wedged(WEDGED_S):
-            record.note(Fault(Code.WEDGED, f"{stage} was stuck for {WEDGED_S:g} s: exiting, to be restarted"))
-            _abandon(1, record.faults)
+            stats.add_fault(
+                Fault(FaultCode.WEDGED, f"{stage} was stuck for {WEDGED_S:g} s: exiting, to be restarted")
+            )
+            _exit_now(1, stats.faults)
         else:
             fault = snapshot.fault(self._max_age_ms)
             notify(f"WATCHDOG=1\nSTATUS={fault.code if fault else 'ready'}")
 
 
-class _Unbuffered(AutoHTTPProtocol):  # type: ignore[misc, valid-type]
+class _UnbufferedProtocol(AutoHTTPProtocol):  # type: ignore[misc, valid-type]
     """Makes a writer wait for a slow reader, so that a stream skips frames instead of queueing them."""
 
     def connection_made(self, transport: asyncio.Transport) -> None:
@@ -125,8 +136,8 @@ class _Unbuffered(AutoHTTPProtocol):  # type: ignore[misc, valid-type]
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, 4096)
 
 
-def _abandon(status: int, faults: FaultLog) -> NoReturn:
-    """Skips the exit hooks: picamera2's closes the camera, and would hang as the capture thread has."""
+def _exit_now(status: int, faults: FaultLog) -> NoReturn:
+    """Exits without running exit hooks, because picamera2's would hang on a stuck camera."""
     faults.close()
     logging.shutdown()
     os._exit(status)

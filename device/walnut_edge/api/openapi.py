@@ -20,16 +20,18 @@ UPLOAD_BODY = {
 
 
 def problems(*statuses: int) -> Responses:
+    """Describes error replies with these HTTP statuses."""
     body = {MEDIA_TYPE: {"schema": {"$ref": _SCHEMAS + ProblemDetails.__name__}}}
     return {status: {"description": HTTPStatus(status).phrase, "content": body} for status in statuses}
 
 
 def content(media_type: str) -> Responses:
+    """Describes a 200 reply that is not JSON."""
     return {200: {"description": "OK", "content": {media_type: {}}}}
 
 
-def describe(app: FastAPI) -> None:
-    """Adds the token to the document, which is still built only when it is first asked for."""
+def add_security_scheme(app: FastAPI) -> None:
+    """Adds the bearer token to the OpenAPI document, which is still built only on first request."""
     inferred = app.openapi
 
     def openapi() -> dict[str, Any]:

@@ -11,14 +11,14 @@ FILES = {"/": "page.html", "/docs": "docs.html"} | {
 }
 
 
-def static(name: str) -> bytes:
+def read_static(name: str) -> bytes:
     return (Path(__file__).parent / "static" / name).read_bytes()
 
 
 def add_pages(app: FastAPI) -> None:
     def handler(name: str) -> Callable[[Request], Awaitable[Response]]:
         async def send(_: Request) -> Response:
-            return Response(static(name), media_type=MEDIA_TYPES[Path(name).suffix])
+            return Response(read_static(name), media_type=MEDIA_TYPES[Path(name).suffix])
 
         return send
 

@@ -11,12 +11,11 @@ from walnut_edge.api.problems import ProblemDetails
 from walnut_edge.capture.frame import Sensor, SourceKind
 from walnut_edge.detect import results
 from walnut_edge.detect.contract import ModelInfo
-from walnut_edge.geometry.ranging import INTERVAL_PROBABILITY, Located
-from walnut_edge.imaging.quality import Fitness, Flaw
-from walnut_edge.pipeline.fault_log import Episode
-from walnut_edge.pipeline.snapshot import Findings, Look
+from walnut_edge.geometry.ranging import INTERVAL_PROBABILITY, Floats, Positions
+from walnut_edge.imaging.quality import Flaw, ImageQuality
+from walnut_edge.pipeline.fault_log import FaultEpisode
+from walnut_edge.pipeline.snapshot import FrameInfo, FrameResult
 from walnut_edge.pipeline.stats import Rates
-from walnut_edge.track.motion import Floats
 
 
 class Vector(TypedDict):
@@ -33,8 +32,8 @@ class RangeInterval(TypedDict):
     probability: float
 
 
-class Place(TypedDict):
-    """All null without a calibration. Distances are null where the image's edge cuts the fruit."""
+class PositionFields(TypedDict):
+    """Where a fruit is. Without a calibration all are null; where the edge cuts it, the distances are."""
 
     bearing: Vector | None
     position_m: Vector | None
@@ -45,33 +44,35 @@ class Place(TypedDict):
     reachable: bool | None
 
 
-class Target(results.Detection, Place):
+class TrackedDetection(results.Detection, PositionFields):
     """A fruit measured in this frame. Vectors are in the optical frame: x right, y down, z forward."""
 
     track_id: int
     sightings: int
 
 
-class Sight(TypedDict):
+class ResultBody(TypedDict):
+    """The fields of a live result that are the same in every reply for one frame."""
+
     seq: int
     session_id: str
     source: SourceKind
     live: bool
     captured_at: Annotated[str, Field(json_schema_extra={"format": "date-time"})]
     image: results.ImageSize
-    fitness: Fitness
-    detections: list[Target]
+    fitness: ImageQuality
+    detections: list[TrackedDetection]
     truncated: bool
 
 
-class LiveResult(Sight):
+class LiveResult(ResultBody):
     """An empty `detections` means that the model looked at a usable frame and saw none."""
 
     age_ms: float
 
 
 class UploadResult(results.Result):
-    """`blind` is set when nothing was found in a picture that is unfit for the model."""
+    """The result for an uploaded picture. `blind` is set if it is too poor for the list to be trusted."""
 
     source: str
     live: bool
@@ -86,13 +87,13 @@ class Preview(TypedDict):
     age_ms: float
     jpeg_base64: str
     image: results.ImageSize
-    fitness: Fitness
+    fitness: ImageQuality
     histogram: list[int]
-    detections: list[Target] | None
+    detections: list[TrackedDetection] | None
     problem: ProblemDetails | None
 
 
-class Camera(TypedDict):
+class CameraStatus(TypedDict):
     name: str
     promises_fresh: bool
     calibrated: bool
@@ -100,58 +101,63 @@ class Camera(TypedDict):
     sensor: Sensor | None
 
 
-class Status(TypedDict):
+class StatusBody(TypedDict):
     session_id: str
     ready: bool
     problem: ProblemDetails | None
     uptime_s: float
     source: SourceKind
     live: bool
-    camera: Camera
+    camera: CameraStatus
     model: ModelInfo
     threshold: float
     rates: Rates
     temperature_c: float | None
-    faults: list[Episode]
+    faults: list[FaultEpisode]
 
 
 class Health(TypedDict):
     ok: bool
 
 
-NOWHERE = cast(Place, dict.fromkeys(Place.__annotations__))
+NO_POSITION = cast(PositionFields, dict.fromkeys(PositionFields.__annotations__))
 
 
-def image_size(look: Look) -> results.ImageSize:
-    height_px, width_px = look.frame.image.shape[:2]
+def image_size(info: FrameInfo) -> results.ImageSize:
+    height_px, width_px = info.frame.image.shape[:2]
     return {"width": width_px, "height": height_px}
 
 
-def targets(look: Look, findings: Findings, classes: tuple[str, ...]) -> list[Target]:
-    """The surest first; or, with a reach volume, the reachable first, the clear and near ones leading."""
-    detections = results.result(findings.found, look.frame.image.shape, classes)["detections"]
-    tracked, located = findings.tracked, findings.located
-    places = _places(located) if located else [NOWHERE] * len(detections)
-    rows = zip(detections, tracked.ids.tolist(), tracked.sightings.tolist(), places, strict=True)
-    listed: list[Target] = [
+def tracked_detections(
+    info: FrameInfo, result: FrameResult, classes: tuple[str, ...]
+) -> list[TrackedDetection]:
+    """Lists the fruit as JSON, with the highest score first.
+
+    With a reach volume the order is reachable first, then clear before doubtful, then near before far.
+    """
+    detections = results.result(result.found, info.frame.image.shape, classes)["detections"]
+    tracks, positions = result.tracks, result.positions
+    places = _position_fields(positions) if positions else [NO_POSITION] * len(detections)
+    rows = zip(detections, tracks.ids.tolist(), tracks.sightings.tolist(), places, strict=True)
+    listed: list[TrackedDetection] = [
         {**detection, "track_id": track_id, "sightings": sightings, **place}
         for detection, track_id, sightings, place in rows
     ]
-    if located and located.reachable is not None:
-        order = np.lexsort((located.ranges_m[:, 0], located.doubtful, ~located.reachable))
+    if positions and positions.reachable is not None:
+        order = np.lexsort((positions.ranges_m[:, 0], positions.doubtful, ~positions.reachable))
         return [listed[index] for index in order]
     return listed
 
 
-def _places(located: Located) -> list[Place]:
-    nothing = [None] * len(located.bearings)
+def _position_fields(positions: Positions) -> list[PositionFields]:
+    nothing = [None] * len(positions.bearings)
     columns = zip(
-        _vectors(located.bearings),
-        _vectors(located.positions_m),
-        located.ranges_m.round(4).tolist(),
-        located.doubtful.tolist(),
-        nothing if located.robot_positions_m is None else _vectors(located.robot_positions_m),
-        nothing if located.reachable is None else located.reachable.tolist(),
+        _vectors(positions.bearings),
+        _vectors(positions.positions_m),
+        positions.ranges_m.round(4).tolist(),
+        positions.doubtful.tolist(),
+        nothing if positions.robot_positions_m is None else _vectors(positions.robot_positions_m),
+        nothing if positions.reachable is None else positions.reachable.tolist(),
         strict=True,
     )
     return [
@@ -171,6 +177,7 @@ def _places(located: Located) -> list[Place]:
 
 
 def _vectors(rows: Floats) -> list[Vector | None]:
+    """Converts (N, 3) rows to JSON vectors, with None for a row that is NaN."""
     return [
         {"x": x, "y": y, "z": z} if math.isfinite(x + y + z) else None for x, y, z in rows.round(4).tolist()
     ]

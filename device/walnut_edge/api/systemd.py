@@ -8,7 +8,7 @@ log = logging.getLogger(__name__)
 
 
 def notify(message: str) -> None:
-    """Does nothing outside a unit of `Type=notify`, and never blocks."""
+    """Sends a message without blocking. It does nothing outside a unit of `Type=notify`."""
     if address := os.environ.get("NOTIFY_SOCKET"):
         address = "\0" + address[1:] if address.startswith("@") else address
         try:

@@ -7,7 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -21,11 +21,14 @@ from walnut_edge.errors import WalnutError
 
 MAX_WATCH_S: Final = 10.0
 _WAIT_MS: Final = 30_000
-_GLANCE_MS: Final = 500
+_SHORT_WAIT_MS: Final = 500
+_THIS_WALNUT: Final = (sys.executable, "-m", "walnut_edge")
 
 
 @dataclass(frozen=True)
 class Served:
+    """The figures measured on one daemon."""
+
     fps: float
     capture_to_reply_ms: Spread
     cold_start_s: float  # from starting the process to its first result
@@ -34,11 +37,14 @@ class Served:
 
 @dataclass(frozen=True)
 class Daemon:
+    """A running daemon, and a kept-alive connection to it."""
+
     pid: int
     began_s: float
     connection: HTTPConnection
 
     def ask(self, path: str, image: bytes | None = None) -> bytes:
+        """GETs `path`, or POSTs `image` to it, and returns the body. Raises `NoResult` unless it is a 200."""
         self.connection.request("POST" if image else "GET", path, image)
         reply = self.connection.getresponse()
         body = reply.read()
@@ -52,18 +58,21 @@ class Daemon:
         return result
 
     def first_result_s(self) -> float:
-        """In short waits, because a long one would sit out a picture that stays blind."""
+        """Waits for the first result, and returns the time since the process was started.
+
+        It polls in short waits, so that a picture that stays blind is reported promptly.
+        """
         deadline_s = time.monotonic() + _WAIT_MS / 1000
         while True:
             try:
-                self.ask(f"/v1/detections?after_seq=0&timeout_ms={_GLANCE_MS}")
+                self.ask(f"/v1/detections?after_seq=0&timeout_ms={_SHORT_WAIT_MS}")
                 return round(time.perf_counter() - self.began_s, 3)
             except NoResult as refusal:
                 if refusal.code not in ("starting", "timeout") or time.monotonic() > deadline_s:
                     raise
 
     def memory_mb(self, peak: bool = True) -> float | None:
-        """Resident, on Linux."""
+        """Returns the resident memory, or None except on Linux."""
         if sys.platform != "linux":
             return None
         kib = re.findall(
@@ -73,11 +82,14 @@ class Daemon:
 
 
 @contextmanager
-def start_daemon(source: str, model: str, threads: int, fps: float) -> Iterator[Daemon]:
+def start_daemon(
+    source: str, model: str, threads: int, fps: float, program: Sequence[str] = _THIS_WALNUT
+) -> Iterator[Daemon]:
+    """Runs `walnut serve` on a free loopback port while the context is open. `program` is the command."""
     with tempfile.TemporaryDirectory() as folder:
         config = Path(folder, "bench.toml")
         config.write_text(f"threads = {threads}\nmax_age_ms = {_WAIT_MS}\n[capture]\nfps = {fps}\n")
-        command = [sys.executable, "-m", "walnut_edge", "serve", f"--config={config}", "--port=0"]
+        command = [*program, "serve", f"--config={config}", "--port=0"]
         command += ["--host=127.0.0.1", f"--source={source}", f"--model={model}"]
         env = {name: value for name, value in os.environ.items() if name != "WALNUT_TOKEN"}
         began_s = time.perf_counter()
@@ -90,6 +102,7 @@ def start_daemon(source: str, model: str, threads: int, fps: float) -> Iterator[
 
 
 def _port(process: subprocess.Popen[str]) -> int:
+    """Reads the daemon's port from its log."""
     line = ""
     for line in process.stderr or ():
         if announced := re.search(r"on http://127\.0\.0\.1:(\d+)$", line):

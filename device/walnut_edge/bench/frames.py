@@ -23,7 +23,7 @@ class Frames:
 
 
 def load_frames(paths: Sequence[Path], size_px: tuple[int, int] | None) -> Frames:
-    """An even sample of the pictures, or with none, views of the demo canopy. A size is width, height."""
+    """Loads an even sample of the pictures, or demo views if there are none. `size_px` is width, height."""
     images: list[NDArray[np.uint8]] = []
     if not paths:
         canopy = DemoCanopy(*(size_px or ()))

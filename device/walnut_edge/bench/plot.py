@@ -1,4 +1,4 @@
-"""A report as a bar chart."""
+"""Draws a benchmark report as a bar chart."""
 
 from pathlib import Path
 

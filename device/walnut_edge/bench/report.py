@@ -12,7 +12,7 @@ import cv2
 
 from walnut_edge.bench.daemon import Served
 from walnut_edge.bench.timing import Spread
-from walnut_edge.common import board
+from walnut_edge.common import board, text_table
 from walnut_edge.common.parallel import usable_cores
 
 
@@ -25,6 +25,7 @@ class Machine:
 
     @classmethod
     def this(cls) -> Self:
+        """Describes the machine that this runs on."""
         cpuinfo = Path("/proc/cpuinfo").read_text() if platform.system() == "Linux" else ""
         cpus = re.findall(r"model name\s*: (.+)", cpuinfo)
         versions = {name: metadata.version(name) for name in ("walnut-edge", "onnxruntime", "numpy")}
@@ -59,6 +60,7 @@ class Report:
 
 
 def table(report: Report) -> str:
+    """Formats the report as text tables."""
     rows = [(f"{row.name} x{row.threads}", row) for row in report.rows]
     speeds = [
         [
@@ -87,15 +89,15 @@ def table(report: Report) -> str:
     speed_titles = ["frame ms", "fps", "speed / slowest", "time / fastest", "outside network", "boxes"]
     blocks = [
         f"{report.machine.name}, {report.machine.cores} cores\n{report.images}",
-        _columns(["model x threads", *speed_titles], speeds),
-        _columns(["ms: p50 p95 p99", *report.rows[0].stages_ms], stages),
-        _columns(
+        _table_if_any(["model x threads", *speed_titles], speeds),
+        _table_if_any(["ms: p50 p95 p99", *report.rows[0].stages_ms], stages),
+        _table_if_any(
             ["daemon", "capture to reply ms: p50 p95 p99", "at fps", "cold start s", "peak MB"], daemons
         ),
         "\n".join(
             f"No daemon figures for {label}: {why}" for label, row in rows if (why := row.daemon_fault)
         ),
-        _board(report),
+        _board_notes(report),
     ]
     return "\n\n".join(filter(None, blocks))
 
@@ -104,16 +106,11 @@ def _percentiles(spread: Spread) -> str:
     return f"{spread.p50:.2f} {spread.p95:.2f} {spread.p99:.2f}"
 
 
-def _columns(titles: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
-    widths = [max(map(len, column)) for column in zip(titles, *rows, strict=True)]
-    lines = (
-        " | ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])])
-        for name, *cells in (titles, *rows)
-    )
-    return "\n".join(lines) if rows else ""
+def _table_if_any(titles: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    return text_table.table([titles, *rows]).rstrip("\n") if rows else ""
 
 
-def _board(report: Report) -> str:
+def _board_notes(report: Report) -> str:
     lines = []
     if heat := report.temperatures_c:
         lines.append(f"Temperature: {heat[0]:.0f} C at first, {max(heat):.0f} C at most")

@@ -1,6 +1,5 @@
-"""One benchmark, from frames to a report."""
+"""Runs one benchmark, from frames to a report."""
 
-import sys
 import tempfile
 from collections.abc import Sequence
 from datetime import UTC, datetime
@@ -14,22 +13,29 @@ from walnut_edge.bench.frames import Frames
 from walnut_edge.bench.report import Machine, Report, Row
 from walnut_edge.bench.timing import Spread, Subject, interleave
 from walnut_edge.common import board
+from walnut_edge.common.progress import progress_bar
 from walnut_edge.errors import WalnutError
 
 
 def benchmark(subjects: Sequence[Subject], frames: Frames, count: int, with_daemon: bool) -> Report:
+    """Times each subject on `count` frames and then, if `with_daemon`, measures it in a daemon."""
     started_at = datetime.now(UTC).isoformat(timespec="seconds")
     temperatures_c = []
 
-    def after_round(done: int) -> None:
-        if (temperature_c := board.temperature_c()) is not None:
-            temperatures_c.append(temperature_c)
-        _progress(f"timed {done} of {count} frames")
+    with progress_bar(count, "timing", "frame") as bar:
 
-    interleave(subjects, frames.images, count, after_round)
-    throttling = board.throttling()  # while the board is still hot
-    rows = [_row(each, subjects, _serve(each, frames, count) if with_daemon else None) for each in subjects]
-    _progress("")
+        def after_round(done: int) -> None:
+            if (temperature_c := board.temperature_c()) is not None:
+                temperatures_c.append(temperature_c)
+            bar.update(done - bar.n)
+
+        interleave(subjects, frames.images, count, after_round)
+    throttling = board.throttling()  # Read now, while the board is still hot.
+    rows = []
+    with progress_bar(len(subjects), "serving", "daemon") as bar:
+        for subject in subjects:
+            rows.append(_row(subject, subjects, _serve(subject, frames, count) if with_daemon else None))
+            bar.update()
 
     used = frames.images[:count]
     sizes = sorted({f"{image.shape[1]}x{image.shape[0]}" for image in used})
@@ -59,10 +65,9 @@ def _row(subject: Subject, subjects: Sequence[Subject], daemon: Served | WalnutE
 
 
 def _serve(subject: Subject, frames: Frames, count: int) -> Served | WalnutError | None:
-    """Shows the daemon the frame with the most fruit, at a camera's rate or at half of what it can take."""
+    """Measures a daemon on the frame with the most fruit, at half its top rate and at most 30 fps."""
     if subject.model is None:
         return None
-    _progress(f"serving {subject.name} x{subject.threads}")
     busiest = frames.images[int(np.argmax(subject.boxes)) % len(frames.images)]
     fps = round(float(np.clip(500 / np.median(subject.stages_ms["frame"]), 0.1, 30)), 1)
     with tempfile.TemporaryDirectory() as folder:
@@ -72,8 +77,3 @@ def _serve(subject: Subject, frames: Frames, count: int) -> Served | WalnutError
             return measure_daemon(picture, subject.model, subject.threads, fps, count)
         except WalnutError as error:  # The timings so far are still good.
             return error
-
-
-def _progress(text: str) -> None:
-    if sys.stderr.isatty():
-        print(f"\r\x1b[K{text}", end="", file=sys.stderr, flush=True)

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from walnut_edge.detect.detector import Detections
 
 TURN_FRAMES: Final = 10
-# Some runtimes' workers spin after a frame. The pause outlasts that; an untimed frame refills the caches.
+# Some runtimes' threads keep spinning after a frame. This pause lets them stop before the next turn.
 PAUSE_S: Final = 0.05
 
 Detect = Callable[[NDArray[np.uint8]], Detections]
@@ -20,6 +20,8 @@ Detect = Callable[[NDArray[np.uint8]], Detections]
 
 @dataclass(frozen=True)
 class Spread:
+    """The percentiles and mean of a set of timings."""
+
     p50: float
     p95: float
     p99: float
@@ -45,6 +47,7 @@ class Subject:
     boxes: list[int] = field(default_factory=list)
 
     def take_turn(self, images: Sequence[NDArray[np.uint8]]) -> None:
+        """Times detection on each image, after a pause and one untimed frame."""
         time.sleep(PAUSE_S)
         self.detect(images[-1])
         for image in images:

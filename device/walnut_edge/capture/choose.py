@@ -4,9 +4,9 @@ import os.path
 import re
 from pathlib import Path
 
-from walnut_edge.capture.demo import Demo
-from walnut_edge.capture.folder import Folder, Still
-from walnut_edge.capture.frame import Source, SourceError
+from walnut_edge.capture.demo import DemoSource
+from walnut_edge.capture.folder import ImageFolder, StillImage
+from walnut_edge.capture.frame import FrameSource, SourceError
 from walnut_edge.capture.picamera import PiCamera
 from walnut_edge.capture.settings import CaptureSettings
 from walnut_edge.capture.stream import NetworkStream
@@ -18,12 +18,12 @@ USB_PREFIXES = ("/dev/video", "/dev/v4l/")
 STREAM_SCHEMES = ("rtsp", "rtsps", "http", "https")
 
 
-def choose_source(text: str, settings: CaptureSettings) -> Source:
-    """A camera may be absent, since it can be plugged in later. A path may not."""
+def choose_source(text: str, settings: CaptureSettings) -> FrameSource:
+    """Returns the source that `text` names. A path must exist, but a camera may be plugged in later."""
     if text == "camera":
         return PiCamera(settings)
     if text == "demo":
-        return Demo(settings)
+        return DemoSource(settings)
     if text.startswith(USB_PREFIXES):
         return UsbCamera(text, settings)
     scheme, separator, rest = text.partition("://")
@@ -35,6 +35,6 @@ def choose_source(text: str, settings: CaptureSettings) -> Source:
         raise SourceError(f"{shown} is not camera, demo, /dev/videoN, an rtsp:// or http:// URL, or a file")
     path = Path(text)
     if path.is_dir():
-        return Folder(path, settings)
+        return ImageFolder(path, settings)
     is_picture = path.suffix.lower() in SUFFIXES | ORIGINAL_SUFFIXES
-    return Still(path, settings) if is_picture else VideoFile(path, settings)
+    return StillImage(path, settings) if is_picture else VideoFile(path, settings)

@@ -1,4 +1,4 @@
-"""The sensor crop, kept in a JPEG's comment, so that a calibration made from saved frames knows its view."""
+"""Stores the sensor crop in a JPEG's comment, so that a calibration made from saved frames can record it."""
 
 import re
 
@@ -7,7 +7,7 @@ from walnut_edge.capture.frame import Crop
 _COMMENT = b"\xff\xfe"
 
 
-def with_crop(jpeg: bytes, crop_px: Crop | None) -> bytes:
+def add_crop_tag(jpeg: bytes, crop_px: Crop | None) -> bytes:
     if crop_px is None:
         return jpeg
     text = b"sensor_crop_px=%d,%d,%d,%d;" % crop_px
@@ -16,6 +16,6 @@ def with_crop(jpeg: bytes, crop_px: Crop | None) -> bytes:
     return jpeg[:end] + _COMMENT + (len(text) + 2).to_bytes(2) + text + jpeg[end:]
 
 
-def crop_of(data: bytes) -> Crop | None:
+def read_crop_tag(data: bytes) -> Crop | None:
     match = re.search(rb"sensor_crop_px=(\d+),(\d+),(\d+),(\d+);", data[:1024])
     return (int(match[1]), int(match[2]), int(match[3]), int(match[4])) if match else None

@@ -2,13 +2,13 @@
 
 from collections.abc import Generator
 
-from walnut_edge.capture.frame import Frame, Source
+from walnut_edge.capture.frame import Frame, FrameSource
 from walnut_edge.capture.pace import ticks
 from walnut_edge.capture.settings import CaptureSettings
 from walnut_edge.synthetic import DemoCanopy
 
 
-class Demo(Source):
+class DemoSource(FrameSource):
     kind = "demo"
     name = "rendered canopy"
     live = False

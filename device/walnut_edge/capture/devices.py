@@ -16,7 +16,7 @@ def pi_camera_nodes() -> list[Path]:
 
 
 def holders(nodes: list[Path]) -> list[str]:
-    """Each process that has one of these open. Only root sees other users' processes."""
+    """Names each process that has one of these nodes open. Only root sees other users' processes."""
     wanted, found = {str(node.resolve()) for node in nodes}, set()
     for pid in filter(str.isdigit, os.listdir("/proc")):  # noqa: PTH208
         with suppress(OSError):  # A process may end, or be another user's.

@@ -3,7 +3,7 @@
 from collections.abc import Generator
 from pathlib import Path
 
-from walnut_edge.capture.frame import Frame, Source
+from walnut_edge.capture.frame import Frame, FrameSource
 from walnut_edge.capture.pace import ticks
 from walnut_edge.capture.settings import CaptureSettings
 from walnut_edge.images import find_images, read_image
@@ -11,7 +11,7 @@ from walnut_edge.images import find_images, read_image
 DEFAULT_FPS = 5.0
 
 
-class Folder(Source):
+class ImageFolder(FrameSource):
     kind = "folder"
     live = drops_frames = False
 
@@ -22,7 +22,7 @@ class Folder(Source):
         self._next = 0
 
     def frames(self) -> Generator[Frame, None, None]:
-        """A picture that cannot be read is a fault. Opening again goes on from the one after it."""
+        """Yields each picture once. An unreadable one raises, and the next call resumes after it."""
         clock = ticks(self._fps)
         while self._next < len(self._files):
             self._next += 1
@@ -30,7 +30,7 @@ class Folder(Source):
         self._next = 0
 
 
-class Still(Source):
+class StillImage(FrameSource):
     kind = "still"
     live = drops_frames = False
 

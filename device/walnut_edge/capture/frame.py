@@ -1,4 +1,4 @@
-"""A frame, and what every source of frames promises."""
+"""A frame, and the interface of every source of frames."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Generator
@@ -18,8 +18,8 @@ class SourceError(WalnutError):
     """The source gives no frames now. Opening it again may help."""
 
 
-class Stalled(SourceError):
-    """The camera is there, but sends nothing. If reopening does not cure it, a new process may."""
+class CameraStalledError(SourceError):
+    """The camera is connected but sends nothing. If reopening does not cure it, a new process may."""
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Sensor:
 
 @dataclass(frozen=True)
 class Frame:
-    """A BGR picture that nothing writes to again. Times are those of `time.monotonic`."""
+    """A BGR picture that is never modified. Times are those of `time.monotonic`."""
 
     image: NDArray[np.uint8]
     captured_s: float
@@ -48,18 +48,18 @@ class Frame:
         return self.sensor.crop_px if self.sensor else None
 
 
-class Source(ABC):
-    """Making a source opens no camera or connection; `frames` does."""
+class FrameSource(ABC):
+    """A camera, stream or recording. The constructor opens no camera or connection; `frames` does."""
 
     kind: SourceKind
     name: str  # holds no password, so it is safe to show
     live: bool  # shows the real world as it is now
-    drops_frames: bool  # time does not wait for a slow reader
+    drops_frames: bool  # a slow reader misses frames, and does not hold the source back
     times_exposure = False  # every frame has `exposure_began_s`
     frozen_after_s: float | None = None  # identical pictures for longer than this are a fault
     focal_px: float | None = None  # for a rendered view, which needs no calibration
-    ending = "has been played to its end"  # follows the name, once `frames` has ended
+    ending = "has been played to its end"  # completes the `source-ended` message, after the name
 
     @abstractmethod
     def frames(self) -> Generator[Frame, None, None]:
-        """Open the source, yield frames at its own pace, and close it. Only a recording ends."""
+        """Opens the source, yields frames at the source's own pace, and closes it. Only a recording ends."""

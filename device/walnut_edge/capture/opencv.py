@@ -13,7 +13,10 @@ from walnut_edge.capture.frame import SourceError
 
 
 @contextmanager
-def opened(target: str, backend: int, failure: str, params: Sequence[int] = ()) -> Iterator[cv2.VideoCapture]:
+def open_capture(
+    target: str, backend: int, failure: str, params: Sequence[int] = ()
+) -> Iterator[cv2.VideoCapture]:
+    """Opens a capture with its logging off. Raises `SourceError(failure)` if it does not open."""
     # FFmpeg and OpenCV write URLs, with their passwords, straight to stderr.
     os.environ["OPENCV_FFMPEG_LOGLEVEL"] = "-8"
     getattr(cv2.utils, "logging", cv2).setLogLevel(0)  # OpenCV 4.11 has it at the top level.
@@ -26,8 +29,8 @@ def opened(target: str, backend: int, failure: str, params: Sequence[int] = ()) 
         capture.release()
 
 
-def pictures(capture: cv2.VideoCapture) -> Iterator[NDArray[np.uint8]]:
-    """Until the first read that fails."""
+def read_frames(capture: cv2.VideoCapture) -> Iterator[NDArray[np.uint8]]:
+    """Yields images until a read fails."""
     while True:
         ok, image = capture.read()
         if not ok:

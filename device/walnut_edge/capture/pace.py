@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 
 def ticks(fps: float) -> Iterator[float]:
-    """Sleep until each frame is due and yield the time. A late reader gets no burst to catch up with."""
+    """Sleeps until each frame is due, and yields the time. Missed ticks are skipped, not made up."""
     due_s = time.monotonic()
     while True:
         time.sleep(max(0.0, due_s - time.monotonic()))

@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from walnut_edge.capture.devices import pi_camera_nodes
-from walnut_edge.capture.frame import Frame, Sensor, Source, SourceError, Stalled
+from walnut_edge.capture.frame import CameraStalledError, Frame, FrameSource, Sensor, SourceError
 from walnut_edge.capture.settings import CaptureSettings
 
 # picamera2 names formats backwards: this one is B, G, R in memory, as OpenCV and the models expect.
@@ -21,7 +21,7 @@ NOT_INSTALLED = (
 )
 
 
-class PiCamera(Source):
+class PiCamera(FrameSource):
     kind = "camera"
     live = drops_frames = times_exposure = True
     frozen_after_s = 1.0
@@ -57,14 +57,17 @@ class PiCamera(Source):
                     )
                 yield Frame(image, captured_s, captured_s - sensor.exposure_us / 1e6, sensor)
         except TimeoutError:
-            raise Stalled(f"{self.name} sent no frame for {wait_s:.1f} s: check its cable") from None
+            raise CameraStalledError(
+                f"{self.name} sent no frame for {wait_s:.1f} s: check its cable"
+            ) from None
         finally:
             # Closing would otherwise queue behind a capture that timed out, and block.
             camera.cancel_all_and_flush()
             camera.close()
 
     def _open(self) -> Any:
-        # Without these libcamera finds no camera, and picamera2 takes the board for an older Pi for good.
+        # Check access first. Without it libcamera finds no camera, and picamera2 then mistakes the board
+        # for an older Pi until the process ends.
         for node in pi_camera_nodes():
             if not os.access(node, os.R_OK | os.W_OK):
                 raise SourceError(
@@ -73,12 +76,12 @@ class PiCamera(Source):
         camera_class, index = import_picamera2().Picamera2, self._settings.camera_index
         if index >= len(camera_class.global_camera_info()):
             raise SourceError(f"{self.name} was not found: check its cable, then reboot")
-        # In two steps, because a failed __init__ leaks a pipe, and may keep the camera.
+        # Construct in two steps, to be able to clean up: a failed __init__ leaks a pipe or the camera.
         camera = camera_class.__new__(camera_class)
         try:
             camera.__init__(index)
         except Exception as error:
-            with suppress(Exception):  # It is half made.
+            with suppress(Exception):  # The object is only partly initialised.
                 if camera.is_open:
                     camera.close()
                 else:
@@ -91,7 +94,7 @@ class PiCamera(Source):
         return camera
 
     def _configure(self, camera: Any) -> tuple[int, int]:
-        """Returns the size of the sensor mode."""
+        """Sets the sensor mode, output size and controls. Returns the size of the sensor mode."""
         settings = self._settings
         mode = full_view_mode(camera.sensor_modes, settings.width_px, settings.camera_fps)
         _, _, view_width, view_height = mode["crop_limits"]
@@ -111,7 +114,10 @@ class PiCamera(Source):
         return width_px, height_px
 
     def _controls(self, offered: dict[str, Any]) -> dict[str, object]:
-        """`offered` is each control's least, greatest and default value. Setting any other is an error."""
+        """Returns the frame rate, exposure and focus controls to set.
+
+        `offered` maps each control that the camera has to its minimum, maximum and default.
+        """
         settings = self._settings
         frame_us = round(1e6 / settings.camera_fps)
         controls: dict[str, object] = {"FrameDurationLimits": (frame_us, frame_us)}
@@ -131,6 +137,7 @@ class PiCamera(Source):
 
 
 def import_picamera2() -> Any:
+    """Imports picamera2, turning any failure into a `SourceError`."""
     try:
         import picamera2
     except Exception as error:  # A numpy ABI clash is a ValueError.
@@ -141,7 +148,7 @@ def import_picamera2() -> Any:
 
 
 def full_view_mode(modes: list[dict[str, Any]], width_px: int, fps: float) -> dict[str, Any]:
-    """The smallest mode that sees the whole sensor. Left alone, picamera2 crops for a small output."""
+    """Chooses the smallest mode that sees the whole sensor. By default picamera2 crops for a small output."""
     raw_modes = [mode for mode in modes if "crop_limits" in mode]
     if not raw_modes:
         raise SourceError("this is not a Pi camera: give a USB camera as --source /dev/videoN")

@@ -6,7 +6,7 @@ from walnut_edge.common.settings import Table
 
 
 class CaptureSettings(Table):
-    # The ISP scales for free, so ask it for the size that the model takes.
+    # The default is the model's input width, because the camera's ISP scales at no cost to the CPU.
     width_px: int = Field(default=640, ge=64, le=8192, multiple_of=2)
     # None keeps a Pi sensor's own shape: any other shape crops its view.
     height_px: int | None = Field(default=None, ge=64, le=8192, multiple_of=2)

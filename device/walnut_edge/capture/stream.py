@@ -8,19 +8,19 @@ from collections.abc import Generator
 
 import cv2
 
-from walnut_edge.capture.frame import Frame, Source, SourceError
-from walnut_edge.capture.opencv import opened, pictures
+from walnut_edge.capture.frame import Frame, FrameSource, SourceError
+from walnut_edge.capture.opencv import open_capture, read_frames
 
 TIMEOUT_MS = 5000
 MAX_BACKLOG_S = 2.0
-# A backlog that lasts would in time be taken for the clocks' drift, so it is cleared by reconnecting.
+# Reconnect when a backlog lasts, because in time it would be mistaken for clock drift.
 LASTING_BACKLOG_S, LASTING_FOR_S = 0.2, 10.0
 CLOCK_DRIFT = 0.001
 # Over UDP a lost packet smears the picture without an error. A short probe leaves no backlog at the start.
 FFMPEG_OPTIONS = "rtsp_transport;tcp|analyzeduration;200000"
 
 
-class NetworkStream(Source):
+class NetworkStream(FrameSource):
     kind = "stream"
     live = drops_frames = True
     # An encoder repeats a still scene exactly from one key frame to the next.
@@ -40,8 +40,8 @@ class NetworkStream(Source):
         failure = f"cannot open {self.name}: check the address, the path and the credentials"
         # FFmpeg invents the timestamps of an HTTP stream of JPEGs.
         clock = StreamClock() if self._url.startswith("rtsp") else None
-        with opened(self._url, cv2.CAP_FFMPEG, failure, params) as capture:
-            for image in pictures(capture):
+        with open_capture(self._url, cv2.CAP_FFMPEG, failure, params) as capture:
+            for image in read_frames(capture):
                 now_s = time.monotonic()
                 backlog_s = clock.backlog_s(capture.get(cv2.CAP_PROP_POS_MSEC) / 1000, now_s) if clock else 0
                 if backlog_s > MAX_BACKLOG_S or (clock and clock.stays_behind):
@@ -51,27 +51,28 @@ class NetworkStream(Source):
 
 
 class StreamClock:
-    """How long a frame waited in buffers, judged against the frame that came through quickest."""
+    """Estimates how long each frame waited in buffers, relative to the frame with the least delay."""
 
     def __init__(self) -> None:
-        self._quickest_s = math.inf
-        self._last_s = self._abreast_s = 0.0
+        self._min_delay_s = math.inf
+        self._last_s = self._caught_up_s = 0.0
 
     @property
     def stays_behind(self) -> bool:
-        return self._last_s - self._abreast_s > LASTING_FOR_S
+        return self._last_s - self._caught_up_s > LASTING_FOR_S
 
     def backlog_s(self, stream_s: float, now_s: float) -> float:
+        """Returns the wait of a frame that has the stream's timestamp `stream_s` and arrived at `now_s`."""
         delay_s = now_s - stream_s
-        self._quickest_s = min(delay_s, self._quickest_s + CLOCK_DRIFT * (now_s - self._last_s))
+        self._min_delay_s = min(delay_s, self._min_delay_s + CLOCK_DRIFT * (now_s - self._last_s))
         self._last_s = now_s
-        if (backlog_s := delay_s - self._quickest_s) < LASTING_BACKLOG_S:
-            self._abreast_s = now_s
+        if (backlog_s := delay_s - self._min_delay_s) < LASTING_BACKLOG_S:
+            self._caught_up_s = now_s
         return backlog_s
 
 
 def without_secrets(url: str) -> str:
-    """The scheme, host and port alone, since cameras also take passwords in the path and the query."""
+    """Returns only the URL's scheme, host and port. Cameras also take passwords in the path and query."""
     # A password may hold "/" or "@" unescaped. Where that leaves the host in doubt, it is withheld too.
     match = re.fullmatch(r"(\w+://)(?:[^/?#]*@)?((?:[\w.-]+|\[[\w:]+\])(?::\d+)?)(?:[/?#][^@]*)?", url)
     return match[1] + match[2] if match else "the source URL"

@@ -5,16 +5,16 @@ from pathlib import Path
 
 import cv2
 
-from walnut_edge.capture.frame import Frame, Source, SourceError
-from walnut_edge.capture.opencv import opened, pictures
+from walnut_edge.capture.frame import Frame, FrameSource, SourceError
+from walnut_edge.capture.opencv import open_capture, read_frames
 from walnut_edge.capture.pace import ticks
 from walnut_edge.capture.settings import CaptureSettings
 
-# Some containers give only a duration, which takes in a sound track that may run a little longer.
+# Some containers declare only a duration, which includes a sound track that may outlast the video.
 SLACK_S = 0.25
 
 
-class VideoFile(Source):
+class VideoFile(FrameSource):
     kind = "video"
     live = drops_frames = False
 
@@ -25,11 +25,11 @@ class VideoFile(Source):
 
     def frames(self) -> Generator[Frame, None, None]:
         failure = f"{self.name} is not a video that can be read"
-        with opened(str(self._path), cv2.CAP_FFMPEG, failure) as capture:
+        with open_capture(str(self._path), cv2.CAP_FFMPEG, failure) as capture:
             own_fps = max(capture.get(cv2.CAP_PROP_FPS), 0) or 30
             declared = round(capture.get(cv2.CAP_PROP_FRAME_COUNT))
             played, reached_s = 0, 0.0
-            for image, now_s in zip(pictures(capture), ticks(self._fps or own_fps), strict=False):
+            for image, now_s in zip(read_frames(capture), ticks(self._fps or own_fps), strict=False):
                 played, reached_s = played + 1, capture.get(cv2.CAP_PROP_POS_MSEC) / 1000
                 yield Frame(image, now_s)
             if not played:

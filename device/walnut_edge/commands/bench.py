@@ -37,7 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace, peers: "Mapping[str, Callable[[int], Detect]] | None" = None) -> int:
-    """`peers` are other detectors to time in the same turns: each name's function takes a thread count."""
+    """Runs the benchmark. `peers` maps the names of other detectors to functions of the thread count."""
     import cv2
     from pydantic_core import to_json
 
@@ -49,7 +49,7 @@ def run(args: argparse.Namespace, peers: "Mapping[str, Callable[[int], Detect]] 
     from walnut_edge.detect.runtime import default_threads
     from walnut_edge.images import find_images
 
-    # Whatever can be known to fail does so before the long part.
+    # Check the outputs and import matplotlib first, so that a mistake does not waste a long run.
     models = args.model or PI_MODELS
     if args.plot:
         from walnut_edge.bench.plot import save_plot
@@ -78,6 +78,7 @@ def run(args: argparse.Namespace, peers: "Mapping[str, Callable[[int], Detect]] 
 
 
 def _check_output(path: Path, inputs: Sequence[Path]) -> None:
+    """Refuses an output path that would overwrite an input or a photograph."""
     from PIL import Image
 
     if not path.exists():

@@ -27,8 +27,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from walnut_edge.capture.crop_tag import crop_of
-    from walnut_edge.geometry.checkerboard import find_corners, solve
+    from walnut_edge.capture.crop_tag import read_crop_tag
+    from walnut_edge.geometry.checkerboard import calibrate_camera, find_corners
     from walnut_edge.images import find_images, read_image
 
     if args.out.exists() and not args.force:
@@ -36,7 +36,7 @@ def run(args: argparse.Namespace) -> int:
     paths, views, first = find_images(args.paths), [], None
     for path in paths:
         image = read_image(path)
-        framing = (image.shape[1], image.shape[0]), crop_of(path.read_bytes())
+        framing = (image.shape[1], image.shape[0]), read_crop_tag(path.read_bytes())
         first = first or framing
         if framing != first:
             raise WalnutError(f"{path} differs from {paths[0]} in size or sensor crop")
@@ -44,7 +44,7 @@ def run(args: argparse.Namespace) -> int:
             complain(f"{path}: no whole board found; skipped")
         else:
             views.append(corners)
-    solution = solve(views, args.corners, *framing)
+    solution = calibrate_camera(views, args.corners, *framing)
     write_whole(args.out, solution.calibration.to_yaml().encode(), service_mode=0o644)
     focal_px = solution.calibration.camera_matrix.data[0]
     print(f"{args.out}: focal length {focal_px:.1f} px, error {solution.error_px:.2f} px, {len(views)} views")

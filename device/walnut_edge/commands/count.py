@@ -26,7 +26,7 @@ def run(args: argparse.Namespace) -> int:
     from walnut_edge.detect.detector import Detector
     from walnut_edge.detect.scale import Scanner
     from walnut_edge.survey import report, tables
-    from walnut_edge.survey.counter import Counted, Counter, Failed
+    from walnut_edge.survey.counter import PhotoCount, PhotoCounter, PhotoFailure
 
     paths = images.find_images(args.paths)
     if not any(map(Path.exists, paths)):  # A mistyped folder must not empty an earlier run's report.
@@ -34,14 +34,14 @@ def run(args: argparse.Namespace) -> int:
     tables.check_replaceable(args.out / "counts.csv")
     workers, tile_workers = parallel.share_cores(len(paths))
     scanner = Scanner(Detector(args.model, threads=1), args.threshold, args.scale, tile_workers)
-    counter = Counter(scanner, paths, args.out)
+    counter = PhotoCounter(scanner, paths, args.out)
     args.out.mkdir(parents=True, exist_ok=True)
 
-    rows: list[Counted | Failed] = []
+    rows: list[PhotoCount | PhotoFailure] = []
     with closing(parallel.in_order(counter.count, counter.photographs, workers)) as futures:
         for future in futures:
             rows.append(row := future.result())
-            if isinstance(row, Failed):
+            if isinstance(row, PhotoFailure):
                 complain(f"{row.path}: {row.cause}")
             else:
                 notes = " (already counted)" * row.reused + results.caveat(row.truncated, row.blind)
@@ -50,8 +50,8 @@ def run(args: argparse.Namespace) -> int:
                     file=sys.stderr,
                 )
 
-    counted = [row for row in rows if isinstance(row, Counted)]
-    failed = [row for row in rows if isinstance(row, Failed)]
+    counted = [row for row in rows if isinstance(row, PhotoCount)]
+    failed = [row for row in rows if isinstance(row, PhotoFailure)]
     write_whole(args.out / "counts.csv", tables.as_csv(rows))
     write_whole(args.out / "counts.geojson", tables.as_geojson(counted))
     report.write_report(args.out / "report.html", counted, failed, scanner)

@@ -47,8 +47,8 @@ def run(args: argparse.Namespace) -> int:
     from walnut_edge.detect.detector import Detector
     from walnut_edge.detect.scale import Scanner
     from walnut_edge.imaging import draw
-    from walnut_edge.imaging.photo_quality import still_flaw
     from walnut_edge.labels.prelabels import Prelabels
+    from walnut_edge.pipeline.photo import analyse_photo
 
     if args.format and not args.labels:
         raise WalnutError("--format needs --labels DIR")
@@ -67,15 +67,15 @@ def run(args: argparse.Namespace) -> int:
 
     def process(path: Path) -> str:
         bgr = images.read_image(path)
-        found = scanner.scan(bgr).found
+        photo = analyse_photo(scanner, bgr)
+        name, found, blind = results.printable(path), photo.found, photo.blind
         if marked:
             draw.save_jpeg(marked[path], draw.mark(bgr, found))
-        name, blind = results.printable(path), still_flaw(bgr, found.boxes)
-        if labels and not blind:  # Its label would say that the fruit missed is not there.
+        # A blind picture gets no label file, which would record the fruit that was missed as absent.
+        if labels and not blind:
             labels.add(path, bgr.shape, found)
         if args.json:
-            fields = results.result(found, bgr.shape, detector.info.classes)
-            return results.encode({"path": name, **fields, "blind": blind}).decode()
+            return results.encode({"path": name, **photo.json_fields(), "blind": blind}).decode()
         return f"{name}: {len(found)} found{results.caveat(found.truncated, blind)}"
 
     status = 0

@@ -18,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from walnut_edge.diagnostics.checks import CHECKS, report
+    from walnut_edge.diagnostics.checks import CHECKS, run_checks
     from walnut_edge.diagnostics.device import Device
     from walnut_edge.diagnostics.support_bundle import write_bundle
 
@@ -30,13 +30,13 @@ def run(args: argparse.Namespace) -> int:
         lines.append(line)
         print(line, flush=True)
 
-    for name, finding in report(
+    for name, result in run_checks(
         device, [name for name in CHECKS if name in ("config", *(args.only or CHECKS))]
     ):
-        faults += finding.level == "FAULT"
-        say(f"{finding.level:8}{name:13}{finding.detail}")
-        if finding.fix:
-            say(f"{'':16}fix: {finding.fix}")
+        faults += result.level == "FAULT"
+        say(f"{result.level:8}{name:13}{result.detail}")
+        if result.fix:
+            say(f"{'':16}fix: {result.fix}")
     for episode in [] if args.only else device.faults[:FAULTS_SHOWN]:
         say(f"{'':8}{'earlier':13}{episode.last_at:%Y-%m-%d %H:%M} UTC {episode.code}: {episode.detail}")
     say(f"{faults or 'No'} fault{'' if faults == 1 else 's'}.")

@@ -31,7 +31,7 @@ def run(args: argparse.Namespace) -> int:
     if args.where and HOSTS[args.where] != config.host:
         changes["host"] = HOSTS[args.where]
     if args.new_token or (args.where == "network" and not config.token):
-        changes["token"] = secrets.token_hex(12)  # typed on a phone, so one case and no punctuation
+        changes["token"] = secrets.token_hex(12)  # Hex is easy to type on a phone.
         args.config.chmod(args.config.stat().st_mode & 0o770)
     if changes:
         change_config(args.config, **changes)

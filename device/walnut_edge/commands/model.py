@@ -28,12 +28,12 @@ def run(args: argparse.Namespace) -> int:
     from walnut_edge.detect.detector import Detector
     from walnut_edge.detect.shipped import is_shipped
     from walnut_edge.diagnostics.edit_config import change_config, check_writable
-    from walnut_edge.diagnostics.self_test import known_answer
+    from walnut_edge.diagnostics.known_answer import run_known_answer_test
 
     check_writable(args.config)
     config = load_config(args.config)
     detector = Detector(args.model, config.threads)
-    answer = known_answer(detector)
+    answer = run_known_answer_test(detector)
     print(f"{args.model} {answer}")
     if not (answer.passed or args.force):
         raise WalnutError("that fails the known-answer test: give --force if it never saw rendered nuts")
@@ -41,7 +41,9 @@ def run(args: argparse.Namespace) -> int:
         raise WalnutError(
             f"that is too slow for max_age_ms = {config.max_age_ms:g}: raise it, or give --force"
         )
-    model = args.model if is_shipped(args.model) else _keep(detector.path, args.config.parent / "models")
+    model = (
+        args.model if is_shipped(args.model) else _copy_model(detector.path, args.config.parent / "models")
+    )
     change_config(args.config, model=model)
     print(f"The model is now {model}; it was {config.model}.")
     if config.threshold:
@@ -51,12 +53,12 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def _keep(path: Path, folder: Path) -> str:
-    """Named by its content, so that it never replaces the model in use."""
+def _copy_model(path: Path, folder: Path) -> str:
+    """Copies the file into `folder` with a hash in its name, so that it never replaces the model in use."""
     data = path.read_bytes()
     copy = folder.resolve() / f"{path.stem}-{hashlib.sha256(data).hexdigest()[:8]}.onnx"
     if not folder.exists():
         folder.mkdir()
-        folder.chmod(0o755)  # whatever the umask, since the service is another user
+        folder.chmod(0o755)  # The service is another user, so the umask must not hide the folder.
     write_whole(copy, data, service_mode=0o644)
     return str(copy)

@@ -1,1 +1,1 @@
-"""Plumbing that knows nothing of walnuts: files, settings, parallel work and text."""
+"""General helpers that know nothing of walnuts: files, settings, parallel work, tables and templates."""

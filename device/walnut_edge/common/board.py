@@ -1,4 +1,4 @@
-"""What the Raspberry Pi says about itself. On a machine that does not say, each answer is None."""
+"""Reads the Raspberry Pi's name, temperature, clock state and throttling. Each is None where unavailable."""
 
 import subprocess
 from dataclasses import dataclass
@@ -37,7 +37,7 @@ def clock_synchronised() -> bool | None:
 
 
 def throttling() -> Throttling | None:
-    """Starts a process, so keep it off the frame path. Needs the `video` group."""
+    """Asks `vcgencmd`, which needs the `video` group. It starts a process, so do not call it per frame."""
     try:
         bits = int(_output("vcgencmd", "get_throttled").removeprefix("throttled="), 16)
     except ValueError:

@@ -1,4 +1,4 @@
-"""Whole files: written so that a kill, a power cut or a full disk cannot leave half of one, and hashed."""
+"""Atomic file writes, and file hashes."""
 
 import hashlib
 import os
@@ -7,10 +7,12 @@ from pathlib import Path
 
 
 def write_whole(path: Path, data: bytes, service_mode: int | None = None) -> None:
-    """A file that is replaced keeps its mode, a new one follows the umask, and a link is not followed.
+    """Writes a file atomically, so that a kill, a power cut or a full disk cannot leave half of it.
 
-    `service_mode` is for the service's own files, whoever writes them. A link is then followed, the owner
-    is kept too, and a new file has that mode.
+    A replaced file keeps its mode, a new one follows the umask, and a link is replaced and not followed.
+
+    Give `service_mode` for a file that the service must be able to read, whoever writes it. A link is then
+    followed, a replaced file also keeps its owner, and a new file gets that mode.
     """
     path = path.resolve() if service_mode else path
     old = path.stat() if path.exists() and not path.is_symlink() else None
@@ -31,7 +33,7 @@ def write_whole(path: Path, data: bytes, service_mode: int | None = None) -> Non
         partial.unlink(missing_ok=True)
     folder = os.open(path.parent, os.O_RDONLY)
     try:
-        os.fsync(folder)  # The rename is in the folder's data.
+        os.fsync(folder)  # The rename is durable only once the folder is synced.
     finally:
         os.close(folder)
 

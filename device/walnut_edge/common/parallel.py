@@ -1,4 +1,4 @@
-"""Work on many files at once."""
+"""Runs work on many files in parallel."""
 
 import math
 import os
@@ -10,16 +10,16 @@ from typing import Final, TypeVar
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
 
-_MAX_PICTURES: Final = 8  # In work at once. Each is held decoded.
+_MAX_PICTURES: Final = 8  # This bounds memory, since each picture in progress is held decoded.
 
 
 def usable_cores() -> int:
-    """The cores that this process may run on, which `taskset` or a container can restrict."""
+    """Counts the cores that this process may run on, which `taskset` or a container can restrict."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def share_cores(pictures: int) -> tuple[int, int]:
-    """How many pictures to work on at once, and how many tiles of each.
+    """Returns how many pictures to work on at once, and how many tiles of each.
 
     A picture per core scales better than several cores per picture, because decoding is serial.
     """
@@ -31,7 +31,10 @@ def share_cores(pictures: int) -> tuple[int, int]:
 def in_order(
     work: Callable[[Item], Outcome], items: Iterable[Item], workers: int
 ) -> Generator[Future[Outcome], None, None]:
-    """One future per item, in order. Few are ever pending, so memory stays flat behind a slow reader."""
+    """Runs `work` on a thread pool, and yields one future per item, in order.
+
+    It submits only a few items ahead, so memory stays flat behind a slow reader.
+    """
     pool = ThreadPoolExecutor(workers)
     pending: deque[Future[Outcome]] = deque()
     try:

@@ -13,7 +13,7 @@ Model = TypeVar("Model", bound=BaseModel)
 
 
 def read_toml(path: str | Path, model_class: type[Model]) -> Model:
-    """Any fault is one line that names the file, as is an unknown key if the model forbids extras."""
+    """Reads and validates the file. Any fault raises a one-line `WalnutError` that names the file."""
     try:
         return model_class.model_validate(tomllib.loads(Path(path).read_text(encoding="utf-8-sig")))
     except OSError as error:

@@ -1,15 +1,15 @@
-"""Turns pydantic's report into one line."""
+"""Turns pydantic's validation errors into one-line messages."""
 
 from pydantic import BaseModel, ValidationError
 
 
 def first_fault(error: ValidationError, model_class: type[BaseModel] | None = None) -> str:
-    """With `model_class`, a key that is in the wrong table is told the right one."""
-    # A misspelt key is also a missing one, and the spelling is what needs fixing.
+    """Describes the most useful error. With `model_class`, it also says where a misplaced key belongs."""
+    # Report an unknown key first: a misspelling also causes a "missing" error, which would mislead.
     fault = min(error.errors(), key=lambda each: each["type"] != "extra_forbidden")
     key = ".".join(map(str, fault["loc"]))
     if fault["type"] == "extra_forbidden":
-        home = _home(str(fault["loc"][-1]), model_class) if model_class else None
+        home = _where_key_belongs(str(fault["loc"][-1]), model_class) if model_class else None
         return f"unknown key '{key}'" + (f"; it belongs {home}" if home else "")
     if fault["type"] == "missing" and isinstance(fault["loc"][-1], int):
         return f"'{key.rpartition('.')[0]}': too few values"
@@ -26,7 +26,7 @@ def first_fault(error: ValidationError, model_class: type[BaseModel] | None = No
     return f"'{key}': {message}" if key else message
 
 
-def _home(key: str, model_class: type[BaseModel]) -> str | None:
+def _where_key_belongs(key: str, model_class: type[BaseModel]) -> str | None:
     if key in model_class.model_fields:
         return "above the first [table]"
     for name, field in model_class.model_fields.items():

@@ -1,4 +1,4 @@
-"""Trying things as the daemon's user, since whatever root tries works."""
+"""Runs commands as the daemon's user. A permission check made as root would always pass."""
 
 import os
 import pwd
@@ -9,7 +9,7 @@ from pathlib import Path
 
 @dataclass(frozen=True)
 class Account:
-    """With no name, whoever runs this. Only root can be another user."""
+    """A user to run commands as. With no name it is the current user; only root can name another."""
 
     name: str | None = None
 

@@ -1,4 +1,4 @@
-"""The checks of `walnut doctor`. Each yields its findings, and a fault comes with its fix."""
+"""The checks of `walnut doctor`. Each yields one or more results, and a fault comes with its fix."""
 
 import shutil
 import time
@@ -11,7 +11,8 @@ from typing import Literal
 import numpy as np
 
 from walnut_edge.api.daemon import listen
-from walnut_edge.api.problems import Code
+from walnut_edge.api.problems import RequestCode
+from walnut_edge.capture.demo import DemoSource
 from walnut_edge.capture.devices import holders
 from walnut_edge.capture.frame import SourceError
 from walnut_edge.capture.picamera import CANNOT_IMPORT, NOT_INSTALLED, import_picamera2
@@ -20,11 +21,11 @@ from walnut_edge.common import board
 from walnut_edge.detect.detector import Detector
 from walnut_edge.detect.shipped import DEFAULT_MODEL, is_shipped
 from walnut_edge.diagnostics import installed
-from walnut_edge.diagnostics.device import Device, Picture
-from walnut_edge.diagnostics.self_test import known_answer
+from walnut_edge.diagnostics.device import CameraFrame, Device
+from walnut_edge.diagnostics.known_answer import run_known_answer_test
 from walnut_edge.errors import WalnutError
-from walnut_edge.geometry.calibration import Calibration
-from walnut_edge.geometry.settings import NEEDS_CALIBRATION
+from walnut_edge.geometry.calibration import load_calibration
+from walnut_edge.pipeline.faults import FaultCode
 
 WARM_C, THROTTLED_C = 75, 80
 LOW_DISK_MIB, FULL_DISK_MIB = 1000, 100
@@ -33,41 +34,41 @@ COOLING = "fit the active cooler, and shade and vent the case"
 SUPPLY = "use a 5 V 5 A supply with a short, thick cable; under-voltage can corrupt the SD card"
 CALIBRATE = "run `walnut calibrate` on frames from this camera, and set locate.calibration to the result"
 SETUP = "run setup.sh, which installs python3-picamera2 from apt"
-FIXES = {
-    Code.DETECTOR_FAILED: f"free some memory, or go back: sudo walnut model {DEFAULT_MODEL}",
-    Code.SOURCE_ENDED: "set capture.loop, or give a camera as the source",
-    Code.TOO_DARK: "uncover the lens, add light, or raise capture.exposure_us",
-    Code.OVEREXPOSED: "turn the camera from the sun, or lower capture.exposure_us",
-    Code.FEATURELESS: "clean the lens, and point it at the tree",
-    Code.BLURRED: "clean and focus the lens (capture.focus_m), and hold the camera still",
-    Code.FROZEN: "restart the camera",
-    Code.STALE: "check the cable; if the model is too slow, use a faster one or raise max_age_ms",
+FIXES: dict[str, str] = {
+    FaultCode.DETECTOR_FAILED: f"free some memory, or go back: sudo walnut model {DEFAULT_MODEL}",
+    FaultCode.SOURCE_ENDED: "set capture.loop, or give a camera as the source",
+    FaultCode.TOO_DARK: "uncover the lens, add light, or raise capture.exposure_us",
+    FaultCode.OVEREXPOSED: "turn the camera from the sun, or lower capture.exposure_us",
+    FaultCode.FEATURELESS: "clean the lens, and point it at the tree",
+    FaultCode.BLURRED: "clean and focus the lens (capture.focus_m), and hold the camera still",
+    FaultCode.FROZEN: "restart the camera",
+    FaultCode.STALE: "check the cable; if the model is too slow, use a faster one or raise max_age_ms",
 }
 
 
 @dataclass(frozen=True)
-class Finding:
+class CheckResult:
     level: Literal["ok", "skipped", "warning", "FAULT"]
     detail: str
     fix: str = ""
 
 
-Findings = Iterator[Finding]
+CheckResults = Iterator[CheckResult]
 
 
-def config(device: Device) -> Findings:
+def check_config(device: Device) -> CheckResults:
     try:
         _ = device.config
     except WalnutError as error:
         denied = isinstance(error.__cause__, PermissionError)
-        yield Finding("FAULT", str(error), "run this with sudo" if denied else "correct the file")
+        yield CheckResult("FAULT", str(error), "run this with sudo" if denied else "correct the file")
     else:
-        yield Finding("ok", str(device.config_path or "no file, so the defaults"))
+        yield CheckResult("ok", str(device.config_path or "no file, so the defaults"))
 
 
-def numpy(device: Device) -> Findings:
+def check_numpy(device: Device) -> CheckResults:
     if device.source != "camera":
-        yield Finding("skipped", "the source does not need picamera2")
+        yield CheckResult("skipped", "the source does not need picamera2")
         return
     try:
         import_picamera2()
@@ -76,12 +77,12 @@ def numpy(device: Device) -> Findings:
             fix = f"NumPy {np.__version__} is not the one that apt's picamera2 was built for: run setup.sh"
         else:
             fix = SETUP
-        yield Finding("FAULT", str(error), fix)
+        yield CheckResult("FAULT", str(error), fix)
     else:
-        yield Finding("ok", f"picamera2 imports with NumPy {np.__version__}")
+        yield CheckResult("ok", f"picamera2 imports with NumPy {np.__version__}")
 
 
-def permissions(device: Device) -> Findings:
+def check_permissions(device: Device) -> CheckResults:
     account, faults = device.account, []
     for node in filter(Path.exists, device.nodes):
         if not (account.can_read(node) and account.can_write(node)):
@@ -89,146 +90,156 @@ def permissions(device: Device) -> Findings:
                 f"it needs the group 'video' and mode 660 (Raspberry Pi OS's udev rules see to that), "
                 f"and the user must be in the group: sudo usermod -aG video {account.name or '$USER'}"
             )
-            faults.append(Finding("FAULT", f"{account} cannot open {node}", fix))
+            faults.append(CheckResult("FAULT", f"{account} cannot open {node}", fix))
     for path in (device.config_path, Path(device.config.model), device.config.locate.calibration):
         if path and path.exists() and not account.can_read(path):
             fix = f"keep it in {installed.CONFIG.parent}, with the group '{installed.USER}' and mode 640"
-            faults.append(Finding("FAULT", f"{account} cannot read {path}", fix))
-    yield from faults or [Finding("ok", f"{account} can open what the daemon needs")]
+            faults.append(CheckResult("FAULT", f"{account} cannot read {path}", fix))
+    yield from faults or [CheckResult("ok", f"{account} can open what the daemon needs")]
 
 
-def model(device: Device) -> Findings:
+def check_model(device: Device) -> CheckResults:
     settings, go_back = device.config, f"sudo walnut model {DEFAULT_MODEL}"
     shipped = is_shipped(settings.model)
     fix = "run setup.sh again" if shipped else f"give `sudo walnut model` a good copy, or go back: {go_back}"
     try:
-        answer = known_answer(Detector(settings.model, settings.threads))
+        answer = run_known_answer_test(Detector(settings.model, settings.threads))
     except WalnutError as error:
-        yield Finding("FAULT", str(error), fix)
+        yield CheckResult("FAULT", str(error), fix)
         return
     detail = f"{settings.model} {answer}"
     if not answer.passed:
         # A model trained on photographs alone may be sound, and not know rendered nuts.
-        yield Finding("FAULT" if shipped else "warning", detail, fix)
+        yield CheckResult("FAULT" if shipped else "warning", detail, fix)
     elif answer.too_slow_for(settings.max_age_ms):
-        yield Finding("warning", detail, "results will be stale: use a faster model, or raise max_age_ms")
+        yield CheckResult("warning", detail, "results will be stale: use a faster model, or raise max_age_ms")
     else:
-        yield Finding("ok", detail)
+        yield CheckResult("ok", detail)
 
 
-def port(device: Device) -> Findings:
+def check_port(device: Device) -> CheckResults:
     if not isinstance(device.status, NoResult):
-        yield Finding("ok", f"the daemon answers on port {device.config.port}")
+        yield CheckResult("ok", f"the daemon answers on port {device.config.port}")
         return
-    if device.status.code == Code.UNAUTHORIZED:
+    if device.status.code == RequestCode.UNAUTHORIZED:
         fix = f"if the config's token was changed: sudo systemctl restart {installed.NAME}"
-        yield Finding("FAULT", f"the daemon on port {device.config.port} has another token", fix)
+        yield CheckResult("FAULT", f"the daemon on port {device.config.port} has another token", fix)
         return
     try:
-        listen(device.config).close()
+        listen(device.config.access_settings()).close()
     except WalnutError as error:
-        yield Finding("FAULT", str(error), "`sudo ss -ltnp` shows who has a port; or change host or port")
+        yield CheckResult("FAULT", str(error), "`sudo ss -ltnp` shows who has a port; or change host or port")
         return
-    if installed.is_the_services(device.config_path):
+    if installed.is_service_config(device.config_path):
         fix = f"mend the other faults, then: sudo systemctl restart {installed.NAME}"
-        yield Finding("FAULT", "the service is not running", fix)
+        yield CheckResult("FAULT", "the service is not running", fix)
     else:
-        yield Finding("ok", f"port {device.config.port} is free, and no daemon runs")
+        yield CheckResult("ok", f"port {device.config.port} is free, and no daemon runs")
 
 
-def camera(device: Device) -> Findings:
-    picture, problem = device.picture, None if isinstance(device.status, NoResult) else device.status.problem
+def check_camera(device: Device) -> CheckResults:
+    frame, problem = device.frame, None if isinstance(device.status, NoResult) else device.status.problem
     if problem and problem.code in FIXES:
-        yield Finding("FAULT", problem.detail, FIXES[problem.code])
-    elif isinstance(picture, SourceError) and str(picture).startswith((NOT_INSTALLED, CANNOT_IMPORT)):
-        yield Finding("FAULT", str(picture), SETUP)
-    elif isinstance(picture, SourceError):
+        yield CheckResult("FAULT", problem.detail, FIXES[problem.code])
+    elif isinstance(frame, SourceError) and str(frame).startswith((NOT_INSTALLED, CANNOT_IMPORT)):
+        yield CheckResult("FAULT", str(frame), SETUP)
+    elif isinstance(frame, SourceError):
         held = ", ".join(holders(device.nodes))
         fix = "check the cable and the config's source; `rpicam-hello --list-cameras` lists Pi cameras"
-        yield Finding("FAULT", str(picture), f"{fix}; camera devices are held by {held}" if held else fix)
+        yield CheckResult("FAULT", str(frame), f"{fix}; camera devices are held by {held}" if held else fix)
     elif problem:
-        yield Finding("FAULT", problem.detail, CALIBRATE)
-    elif picture.blind:  # No fault, since a first frame can come before the exposure has settled.
-        yield Finding("warning", picture.blind.detail, FIXES[Code(picture.blind.flaw)])
+        yield CheckResult("FAULT", problem.detail, CALIBRATE)
+    elif frame.blind:  # Only a warning: a first frame can come before the exposure has settled.
+        yield CheckResult("warning", frame.blind.detail, FIXES[frame.blind.flaw])
     else:
-        yield Finding("ok", f"{picture.source} gives {picture.size_px[0]}x{picture.size_px[1]} px")
+        yield CheckResult("ok", f"{frame.source} gives {frame.size_px[0]}x{frame.size_px[1]} px")
 
 
-def calibration(device: Device) -> Findings:
-    if not (path := device.config.locate.calibration):
-        if device.source == "demo":
-            yield Finding("ok", "the demo has its own")
-        elif device.config.locate.mount or device.config.locate.reach:
-            yield Finding("FAULT", NEEDS_CALIBRATION, CALIBRATE)
-        elif not isinstance(device.status, NoResult) and device.status.camera["calibrated"]:
-            yield Finding("ok", f"the running daemon has one for {device.status.camera['name']}")
-        else:
-            yield Finding("skipped", "there is none, so results have no positions in metres")
-        return
+def check_calibration(device: Device) -> CheckResults:
+    settings = device.config.locate
+    focal_px = DemoSource.focal_px if device.source == "demo" else None
     try:
-        lens = Calibration.read(path)
-        if isinstance(picture := device.picture, Picture):
-            lens.scale_for(picture.size_px, picture.crop_px)
+        lens = load_calibration(settings, device.config.capture.size_px(), focal_px)
+        if lens and settings.calibration and isinstance(frame := device.frame, CameraFrame):
+            lens.scale_for(frame.size_px, frame.crop_px)
     except WalnutError as error:
-        yield Finding("FAULT", str(error), CALIBRATE)
+        yield CheckResult("FAULT", str(error), CALIBRATE)
+        return
+    if settings.calibration:
+        verdict = "fits the camera" if isinstance(device.frame, CameraFrame) else "can be read"
+        yield CheckResult("ok", f"{settings.calibration} {verdict}")
+    elif lens:
+        yield CheckResult("ok", "the demo has its own")
+    elif not isinstance(device.status, NoResult) and device.status.camera["calibrated"]:
+        yield CheckResult("ok", f"the running daemon has one for {device.status.camera['name']}")
     else:
-        yield Finding("ok", f"{path} {'fits the camera' if isinstance(picture, Picture) else 'can be read'}")
+        yield CheckResult("skipped", "there is none, so results have no positions in metres")
 
 
-def heat(_: Device) -> Findings:
+def check_heat(_: Device) -> CheckResults:
     if (now_c := board.temperature_c()) is None:
-        yield Finding("skipped", "this machine gives no temperature")
+        yield CheckResult("skipped", "this machine gives no temperature")
     elif now_c >= WARM_C:
         detail = f"{now_c:.0f} C; the processor slows from {THROTTLED_C} C"
-        yield Finding("FAULT" if now_c >= THROTTLED_C else "warning", detail, COOLING)
+        yield CheckResult("FAULT" if now_c >= THROTTLED_C else "warning", detail, COOLING)
     else:
-        yield Finding("ok", f"{now_c:.0f} C")
+        yield CheckResult("ok", f"{now_c:.0f} C")
 
 
-def power(_: Device) -> Findings:
+def check_power(_: Device) -> CheckResults:
     if (flags := board.throttling()) is None:
-        yield Finding("skipped", "vcgencmd gives no answer")
+        yield CheckResult("skipped", "vcgencmd gives no answer")
     elif "under_voltage" in flags.now:
-        yield Finding("FAULT", "under-voltage now", SUPPLY)
+        yield CheckResult("FAULT", "under-voltage now", SUPPLY)
     elif "under_voltage" in flags.since_boot:
-        yield Finding("FAULT", "under-voltage since this boot", f"{SUPPLY}; a reboot clears the flag")
+        yield CheckResult("FAULT", "under-voltage since this boot", f"{SUPPLY}; a reboot clears the flag")
     elif flags.since_boot:
-        yield Finding("warning", f"slowed since this boot: {', '.join(flags.since_boot)}", COOLING)
+        yield CheckResult("warning", f"slowed since this boot: {', '.join(flags.since_boot)}", COOLING)
     else:
-        yield Finding("ok", "no under-voltage or throttling since this boot")
+        yield CheckResult("ok", "no under-voltage or throttling since this boot")
 
 
-def disk(device: Device) -> Findings:
+def check_disk(device: Device) -> CheckResults:
     folder = next(filter(Path.exists, device.fault_log.parents))
     free_mib = shutil.disk_usage(folder).free >> 20
     detail = f"{free_mib} MiB free in {folder}"
     if free_mib < LOW_DISK_MIB:
         fix = "make room for the fault log and upgrades; `sudo apt-get clean` is a start"
-        yield Finding("FAULT" if free_mib < FULL_DISK_MIB else "warning", detail, fix)
+        yield CheckResult("FAULT" if free_mib < FULL_DISK_MIB else "warning", detail, fix)
     else:
-        yield Finding("ok", detail)
+        yield CheckResult("ok", detail)
 
 
-def clock(_: Device) -> Findings:
+def check_clock(_: Device) -> CheckResults:
     now = f"{datetime.fromtimestamp(time.time(), UTC):%Y-%m-%d %H:%M} UTC"
     fix = "connect to a network, or `sudo date -s`, and fit the clock's battery; age_ms is right regardless"
     if time.time() < Path(__file__).stat().st_mtime - DAY_S:
-        yield Finding("FAULT", f"{now} is before this software was installed", fix)
+        yield CheckResult("FAULT", f"{now} is before this software was installed", fix)
     elif board.clock_synchronised() is False:
-        yield Finding("warning", f"{now} is not synchronised, so captured_at may be wrong", fix)
+        yield CheckResult("warning", f"{now} is not synchronised, so captured_at may be wrong", fix)
     else:
-        yield Finding("ok", now)
+        yield CheckResult("ok", now)
 
 
-CHECKS: dict[str, Callable[[Device], Findings]] = {
-    check.__name__: check
-    for check in (config, numpy, permissions, model, port, camera, calibration, heat, power, disk, clock)
+CHECKS: dict[str, Callable[[Device], CheckResults]] = {
+    "config": check_config,
+    "numpy": check_numpy,
+    "permissions": check_permissions,
+    "model": check_model,
+    "port": check_port,
+    "camera": check_camera,
+    "calibration": check_calibration,
+    "heat": check_heat,
+    "power": check_power,
+    "disk": check_disk,
+    "clock": check_clock,
 }
 
 
-def report(device: Device, names: list[str]) -> Iterator[tuple[str, Finding]]:
+def run_checks(device: Device, names: list[str]) -> Iterator[tuple[str, CheckResult]]:
+    """Runs the named checks, and yields each result with its check's name."""
     for name in names:
         try:
-            yield from ((name, finding) for finding in CHECKS[name](device))
-        except WalnutError:  # Checks catch their own, which leaves only the config's.
-            yield name, Finding("skipped", "the config cannot be read")
+            yield from ((name, result) for result in CHECKS[name](device))
+        except WalnutError:  # Each check catches its own errors, so this one is from loading the config.
+            yield name, CheckResult("skipped", "the config cannot be read")

@@ -2,11 +2,13 @@
 
 import json
 import os
-import re
 import subprocess
 import tomllib
 from contextlib import suppress
 from pathlib import Path
+
+import tomlkit
+from tomlkit.exceptions import TOMLKitError
 
 from walnut_edge.common.files import write_whole
 from walnut_edge.diagnostics import installed
@@ -21,12 +23,13 @@ def check_writable(path: Path) -> None:
 
 
 def change_config(path: Path, **values: str) -> None:
+    """Sets top-level keys and restarts the service. If it does not start, the old file is restored."""
     before = path.read_bytes()
     text = before.decode("utf-8-sig")
     for key, value in values.items():
         text = with_key(text, key, value)
     write_whole(path, text.encode(), service_mode=0o644)
-    if not installed.is_the_services(path):
+    if not installed.is_service_config(path):
         print(f"{path} is changed: restart the daemon")
         return
     started = False
@@ -41,18 +44,20 @@ def change_config(path: Path, **values: str) -> None:
 
 
 def with_key(text: str, key: str, value: str) -> str:
-    """The TOML `text` with one string set. Every other line, comments too, is kept."""
-    line = f"{key} = {json.dumps(value, ensure_ascii=False)}"
-    pattern = rf"""(?m)^[ \t]*["']?{key}["']?[ \t]*=[ \t]*("(\\.|[^"\\\n])*"|'[^'\n]*')"""
-    wanted = tomllib.loads(text) | {key: value}
-    drafts = [text[: match.start()] + line + text[match.end() :] for match in re.finditer(pattern, text)]
-    for draft in (*drafts, f"{line}\n{text}"):
-        with suppress(tomllib.TOMLDecodeError):
-            if tomllib.loads(draft) == wanted:
-                return draft
-    raise WalnutError(f"'{key}' cannot be set in this config file: put it on one line, or edit it yourself")
+    """Returns the TOML `text` with one top-level string set. Other lines and comments are kept."""
+    # tomlkit's own escaping may use TOML 1.1, which tomllib cannot read. JSON's escapes are valid in both.
+    with suppress(TOMLKitError, tomllib.TOMLDecodeError):
+        document, string = tomlkit.parse(text), tomlkit.value(json.dumps(value, ensure_ascii=False))
+        if key in document:
+            document[key] = string
+            changed = tomlkit.dumps(document)
+        else:
+            changed = tomlkit.dumps({key: string}) + text
+        if tomllib.loads(changed) == tomllib.loads(text) | {key: value}:
+            return changed
+    raise WalnutError(f"'{key}' cannot be set in this config file: edit it yourself")
 
 
 def _restart() -> bool:
-    """systemctl returns once the daemon has loaded its model and listens, or has failed to."""
+    """Restarts the service, and returns whether it loaded its model and began to listen."""
     return subprocess.run(["systemctl", "restart", installed.NAME]).returncode == 0

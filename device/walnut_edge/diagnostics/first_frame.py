@@ -1,4 +1,4 @@
-"""Opens a source and reports on its first frame. A process of its own, since a camera can hang for good.
+"""Opens a source and prints facts about its first frame. It runs as a process, because a camera can hang.
 
 The source and its settings come as JSON on stdin, where `ps` cannot show a password.
 """
@@ -9,7 +9,7 @@ import sys
 from walnut_edge.capture.choose import choose_source
 from walnut_edge.capture.settings import CaptureSettings
 from walnut_edge.errors import WalnutError
-from walnut_edge.imaging.quality import measure
+from walnut_edge.imaging.quality import measure_quality
 
 
 def main() -> int:
@@ -20,7 +20,7 @@ def main() -> int:
     except WalnutError as error:
         print(error)
         return 1
-    print(json.dumps([source.name, frame.image.shape[1::-1], frame.crop_px, measure(frame.image)]))
+    print(json.dumps([source.name, frame.image.shape[1::-1], frame.crop_px, measure_quality(frame.image)]))
     return 0
 
 

@@ -1,4 +1,4 @@
-"""The image's health check: 0 if the daemon could give a result now. It imports little, to be cheap."""
+"""The Docker health check: exits with 0 if the daemon is ready. It imports little, because it runs often."""
 
 import sys
 import tomllib

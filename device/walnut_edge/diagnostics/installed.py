@@ -9,6 +9,6 @@ FAULT_LOG = Path("/var/lib/walnut-edge/faults.json")
 UNIT = Path("/etc/systemd/system/walnut-edge.service")
 
 
-def is_the_services(config: Path | None) -> bool:
-    """Whether systemd runs the daemon with this config file."""
+def is_service_config(config: Path | None) -> bool:
+    """Returns whether systemd runs the daemon with this config file."""
     return config is not None and config.resolve() == CONFIG.resolve() and UNIT.exists()

@@ -22,6 +22,7 @@ JOURNAL_LINES = 500
 
 
 def write_bundle(path: Path, device: Device, report: str) -> None:
+    """Writes the report, fault log, settings, status, versions and journal to a new zip file."""
     packages = sorted(f"{package.name}=={package.version}" for package in metadata.distributions())
     files = {
         "doctor.txt": report,
@@ -38,16 +39,16 @@ def write_bundle(path: Path, device: Device, report: str) -> None:
         files["config.json"] = config.model_dump_json(indent=1)
         if not isinstance(device.status, NoResult):
             files["status.json"] = device.status.model_dump_json(indent=1)
-    if installed.is_the_services(device.config_path):
+    if installed.is_service_config(device.config_path):
         command = ["journalctl", f"--unit={installed.NAME}", f"--lines={JOURNAL_LINES}", "--no-pager"]
         files["journal.txt"] = subprocess.run(command, capture_output=True).stdout.decode(errors="replace")
     with zipfile.ZipFile(path, "x", zipfile.ZIP_DEFLATED) as bundle:
         for name, text in files.items():
-            bundle.writestr(name, _scrubbed(text, list(filter(None, secrets))))
+            bundle.writestr(name, _redact(text, list(filter(None, secrets))))
 
 
-def _scrubbed(text: str, secrets: list[str]) -> str:
-    """The daemon logs no secret. This is for what a library may have."""
+def _redact(text: str, secrets: list[str]) -> str:
+    """Removes tokens and the private parts of URLs, in case a library has logged them."""
     for secret in secrets:
         text = text.replace(secret, "***")
     return re.sub(r"\w+://[^\s\"]*", lambda url: without_secrets(url[0].rstrip(":,;")), text)

@@ -1,4 +1,4 @@
-"""A camera's lens, as in a ROS camera_info YAML file."""
+"""Camera intrinsics and lens distortion, stored as a ROS camera_info YAML file."""
 
 from pathlib import Path
 from typing import Literal, Self
@@ -12,6 +12,7 @@ from pydantic import BaseModel, ConfigDict, PositiveInt, ValidationError, model_
 from walnut_edge.capture.frame import Crop
 from walnut_edge.common.validation import first_fault
 from walnut_edge.errors import WalnutError
+from walnut_edge.geometry.settings import LocateSettings
 
 COEFFICIENT_COUNTS = {"plumb_bob": (4, 5), "rational_polynomial": (8,), "equidistant": (4,)}
 
@@ -33,7 +34,7 @@ class Matrix(BaseModel):
 
 
 class Calibration(BaseModel):
-    """Keys that other tools add to the file are ignored."""
+    """The contents of a camera_info file. Keys that other tools add to it are ignored."""
 
     model_config = ConfigDict(frozen=True)
 
@@ -45,7 +46,7 @@ class Calibration(BaseModel):
     sensor_crop_px: Crop | None = None  # not a ROS key
 
     @model_validator(mode="after")
-    def _is_a_lens(self) -> Self:
+    def _check_intrinsics(self) -> Self:
         k = self.camera_matrix.data
         if len(k) != 9 or min(k[0], k[4]) <= 0:
             raise ValueError("camera_matrix needs 9 numbers, with positive focal lengths")
@@ -60,6 +61,7 @@ class Calibration(BaseModel):
 
     @classmethod
     def pinhole(cls, width_px: int, height_px: int, focal_px: float) -> Self:
+        """Makes the calibration of an ideal camera, with no distortion."""
         k = np.array([[focal_px, 0, (width_px - 1) / 2], [0, focal_px, (height_px - 1) / 2], [0, 0, 1]])
         return cls(
             image_width=width_px,
@@ -83,7 +85,7 @@ class Calibration(BaseModel):
 
     def to_yaml(self) -> str:
         k = np.reshape(self.camera_matrix.data, (3, 3))
-        # ROS's own reader insists on these three.
+        # ROS's own reader requires camera_name and the last two matrices.
         document = {
             "camera_name": "walnut",
             **self.model_dump(mode="json", exclude_none=True),
@@ -93,13 +95,16 @@ class Calibration(BaseModel):
         return yaml.safe_dump(document, sort_keys=False, default_flow_style=None)
 
     def scale_for(self, size_px: tuple[int, int], crop_px: Crop | None) -> float:
-        """Calibrated pixels for each pixel of such a frame. Refuses a frame that shows another view."""
+        """Returns the factor from a frame's pixels to the calibration's.
+
+        Raises `CalibrationError` if the frame's size or sensor crop means that it shows another view.
+        """
         if crop_px and self.sensor_crop_px and crop_px != self.sensor_crop_px:
             raise CalibrationError(
                 f"the calibration is for the sensor crop {self.sensor_crop_px}, but the camera uses {crop_px}"
             )
         scale = self.image_width / size_px[0]
-        # Another size may be another crop, even at the same shape, unless both crops are known.
+        # A frame of another size may show another crop, so it is accepted only if both crops are known.
         resized = crop_px and self.sensor_crop_px and abs(size_px[1] * scale - self.image_height) < 1
         if size_px != (self.image_width, self.image_height) and not resized:
             raise CalibrationError(
@@ -109,10 +114,10 @@ class Calibration(BaseModel):
         return scale
 
     def undistort(self, points_px: NDArray[np.float64]) -> NDArray[np.float64]:
-        """(..., 2) box coordinates to x/z and y/z."""
+        """Converts (..., 2) box coordinates to normalised image coordinates, x/z and y/z."""
         if not points_px.size:
             return points_px
-        # A box counts from a pixel's corner, a calibration from its centre.
+        # Box coordinates start at a pixel's corner, and a calibration's at its centre.
         points = points_px.reshape(-1, 1, 2) - 0.5
         k, d = np.array(self.camera_matrix.data).reshape(3, 3), np.array(self.distortion_coefficients.data)
         if self.distortion_model == "equidistant":
@@ -120,3 +125,19 @@ class Calibration(BaseModel):
         else:
             ideal = cv2.undistortPoints(points, k, d)
         return np.asarray(ideal, np.float64).reshape(points_px.shape)
+
+
+def load_calibration(
+    settings: LocateSettings, size_px: tuple[int, int], source_focal_px: float | None
+) -> Calibration | None:
+    """Returns the configured calibration, or else a rendered source's own, or else None.
+
+    Raises `CalibrationError` if the file is unusable, or if there is none and the settings need one.
+    """
+    if settings.calibration:
+        return Calibration.read(settings.calibration)
+    if source_focal_px:
+        return Calibration.pinhole(*size_px, source_focal_px)
+    if settings.mount or settings.reach:
+        raise CalibrationError("locate.mount and locate.reach need locate.calibration")
+    return None

@@ -1,4 +1,4 @@
-"""Works out a lens from pictures of a checkerboard."""
+"""Calibrates a camera from pictures of a checkerboard."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import ValidationError
 
 from walnut_edge.capture.frame import Crop
 from walnut_edge.geometry.calibration import Calibration, CalibrationError, Matrix
@@ -16,19 +17,20 @@ SEARCH_PX = 1536
 MIN_VIEWS = 5
 # Boards that all face the same way fit any focal length equally well.
 MIN_TILT_DEGREES = 15.0
-# Of the way from the picture's middle to a corner. Beyond the boards, the lens's distortion is a guess.
-MIN_REACH = 0.6
+# A board must reach this share of the way from the picture's middle to a corner, because distortion is
+# only extrapolated beyond the boards.
+MIN_COVERAGE = 0.6
 MAX_ERROR = 1 / 640  # of the image's width
 
 
 @dataclass(frozen=True)
-class Solution:
+class CalibrationResult:
     calibration: Calibration
-    error_px: float  # root mean square, between the corners found and those that the lens predicts
+    error_px: float  # root mean square reprojection error
 
 
 def find_corners(image: NDArray[np.uint8], corners: tuple[int, int]) -> NDArray[np.float32] | None:
-    """(N, 2) inner corners, row by row, or None unless the whole board shows."""
+    """Returns the board's (N, 2) inner corners, row by row, or None unless the whole board shows."""
     small = shrink(image, SEARCH_PX)
     found, points = cv2.findChessboardCornersSB(cv2.cvtColor(small, cv2.COLOR_BGR2GRAY), corners)
     if not found:
@@ -37,12 +39,13 @@ def find_corners(image: NDArray[np.uint8], corners: tuple[int, int]) -> NDArray[
     return np.asarray((points.reshape(-1, 2) + 0.5) * scale - 0.5, np.float32)  # (0, 0) is a pixel's middle
 
 
-def solve(
+def calibrate_camera(
     views: Sequence[NDArray[np.float32]],
     corners: tuple[int, int],
     size_px: tuple[int, int],
     crop_px: Crop | None,
-) -> Solution:
+) -> CalibrationResult:
+    """Fits a calibration to the corners found in each view. Refuses views that cannot determine one."""
     if len(views) < MIN_VIEWS:
         raise CalibrationError(
             f"a board with {corners[0]}x{corners[1]} inner corners is in {len(views)} pictures; "
@@ -50,7 +53,7 @@ def solve(
         )
     # The squares' real size does not change the lens, so they are the unit.
     board = np.array([(x, y, 0) for y in range(corners[1]) for x in range(corners[0])], np.float32)
-    # The third radial term is fixed because it runs wild beyond the part of the image that the board covered.
+    # The third radial term is fixed because it diverges beyond the part of the image that the board covered.
     error_px, matrix, distortion, rotations, _ = cv2.calibrateCamera(
         [board] * len(views), views, size_px, np.eye(3), np.zeros(5), flags=cv2.CALIB_FIX_K3
     )
@@ -58,16 +61,19 @@ def solve(
     if np.abs(normals @ normals.T).min() > np.cos(np.radians(MIN_TILT_DEGREES)):
         raise CalibrationError("the board faces the same way in every picture: tilt it by about 30 degrees")
     middle = np.divide(size_px, 2)
-    if np.linalg.norm(np.concatenate(views) - middle, axis=1).max() < MIN_REACH * np.linalg.norm(middle):
+    if np.linalg.norm(np.concatenate(views) - middle, axis=1).max() < MIN_COVERAGE * np.linalg.norm(middle):
         raise CalibrationError("the board stays near the middle: add pictures with it in each corner")
-    k = np.asarray(matrix, np.float64)
-    if error_px > MAX_ERROR * size_px[0] or not (0 < k[0, 2] < size_px[0] and 0 < k[1, 2] < size_px[1]):
-        raise CalibrationError(f"no lens fits (error {error_px:.2f} px): keep the board flat and still")
-    calibration = Calibration(
-        image_width=size_px[0],
-        image_height=size_px[1],
-        camera_matrix=Matrix.of(k),
-        distortion_coefficients=Matrix.of(np.asarray(distortion, np.float64).reshape(1, -1)),
-        sensor_crop_px=crop_px,
-    )
-    return Solution(calibration, error_px)
+    no_fit = CalibrationError(f"no lens fits (error {error_px:.2f} px): keep the board flat and still")
+    if error_px > MAX_ERROR * size_px[0]:
+        raise no_fit
+    try:
+        calibration = Calibration(
+            image_width=size_px[0],
+            image_height=size_px[1],
+            camera_matrix=Matrix.of(np.asarray(matrix, np.float64)),
+            distortion_coefficients=Matrix.of(np.asarray(distortion, np.float64).reshape(1, -1)),
+            sensor_crop_px=crop_px,
+        )
+    except ValidationError as error:
+        raise no_fit from error
+    return CalibrationResult(calibration, error_px)

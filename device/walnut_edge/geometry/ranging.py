@@ -1,4 +1,7 @@
-"""Where fruit of a known size is, in the REP 103 optical frame: x right, y down, z forward."""
+"""Monocular ranging: the position of fruit of a known size, from the size of its box.
+
+Vectors are in the REP 103 optical frame: x right, y down, z forward.
+"""
 
 from dataclasses import dataclass
 
@@ -8,16 +11,19 @@ from numpy.typing import NDArray
 from walnut_edge.capture.frame import Crop
 from walnut_edge.geometry.calibration import Calibration
 from walnut_edge.geometry.settings import LocateSettings
-from walnut_edge.track.motion import Floats
-from walnut_edge.track.tracker import Tracked
+from walnut_edge.imaging.occlusion import Occlusion
+
+Floats = NDArray[np.float64]
 
 INTERVAL_PROBABILITY, INTERVAL_SDS = 0.95, 1.96
-# The error of a clear box's side: a share of it, and a fixed part.
+# The standard deviation of a clear box's side has a relative part and a fixed part.
 BOX_SD, BOX_SD_PX = 0.04, 1.0
-# A box's longer side may be only this share of the nut's. Leaves on two sides can leave it looking clear.
+# The least share of a nut's diameter that its box is assumed to span. Even a box that looks clear may be
+# short, when leaves hide two sides of the nut.
 DOUBTFUL_SHOWN, CLEAR_SHOWN = 0.65, 0.9
-SURE_SCORE = 0.5
-# x1, y1, x2, y2 to the middles of the left, right, top and bottom sides.
+# A detection that scores less than this is doubtful.
+DOUBTFUL_BELOW_SCORE = 0.5
+# Maps x1, y1, x2, y2 to the middles of the left, right, top and bottom sides.
 MIDPOINTS = np.array(
     [
         [1, 0, 0, 0, 0.5, 0, 0.5, 0],
@@ -29,7 +35,7 @@ MIDPOINTS = np.array(
 
 
 @dataclass(frozen=True)
-class Located:
+class Positions:
     """One row for each box. Distances are to the fruit's centre, and NaN where the image's edge cuts it."""
 
     bearings: Floats  # (N, 3) unit vectors
@@ -43,15 +49,20 @@ class Located:
 def locate(
     boxes: NDArray[np.floating],
     scores: NDArray[np.floating],
-    tracked: Tracked,
+    occlusion: Occlusion,
     size_px: tuple[int, int],
     crop_px: Crop | None,
     calibration: Calibration,
     settings: LocateSettings,
-) -> Located:
+) -> Positions:
+    """Estimates each fruit's bearing, range and position. `size_px` and `crop_px` describe the frame.
+
+    Raises `CalibrationError` if the calibration was made for another view.
+    """
     sides = (boxes @ MIDPOINTS).reshape(-1, 4, 2) * calibration.scale_for(size_px, crop_px)
     angles = np.arctan(calibration.undistort(sides))
-    # A box's sides are planes that touch the sphere. This holds off the axis too, where it images as an oval.
+    # Each side of a box defines a plane that is tangent to the fruit. That also holds away from the
+    # optical axis, where a sphere appears as an ellipse.
     low, high = angles[:, [0, 2], [0, 1]], angles[:, [1, 3], [0, 1]]
     middle = (low + high) / 2
     radius_per_depth = np.maximum((np.sin((high - low) / 2) / np.cos(middle)).max(axis=1), 1e-6)
@@ -61,18 +72,20 @@ def locate(
     bearings = rays / lengths[:, None]
 
     side_px = np.maximum((boxes[:, 2:] - boxes[:, :2]).max(axis=1), 1)
-    as_seen_m = lengths * (settings.fruit_diameter_mm / 2000) / radius_per_depth
-    as_seen_m[tracked.cut] = np.nan
-    range_m = as_seen_m * tracked.shown
+    apparent_m = lengths * (settings.fruit_diameter_mm / 2000) / radius_per_depth
+    apparent_m[occlusion.cut] = np.nan
+    range_m = apparent_m * occlusion.shown
 
     size_sd = settings.fruit_diameter_sd_mm / settings.fruit_diameter_mm
     spread = np.exp(INTERVAL_SDS * np.sqrt(size_sd**2 + BOX_SD**2 + (BOX_SD_PX / side_px) ** 2))
-    doubtful = tracked.partial | (scores < SURE_SCORE)
-    # Hiding only ever shrinks a box, so doubt widens the near end alone.
-    near_m = np.minimum(range_m, as_seen_m * np.where(doubtful, DOUBTFUL_SHOWN, CLEAR_SHOWN)) / spread
-    ranges_m = np.stack([range_m, near_m, as_seen_m * spread], axis=1)
+    doubtful = occlusion.partial | (scores < DOUBTFUL_BELOW_SCORE)
+    # Occlusion can only shrink a box, which reads as too far, so doubt widens only the near end.
+    near_m = np.minimum(range_m, apparent_m * np.where(doubtful, DOUBTFUL_SHOWN, CLEAR_SHOWN)) / spread
+    ranges_m = np.stack([range_m, near_m, apparent_m * spread], axis=1)
 
     positions_m = bearings * range_m[:, None]
     robot_m = settings.mount.apply(positions_m) if settings.mount else None
-    reachable = settings.reach.holds(positions_m if robot_m is None else robot_m) if settings.reach else None
-    return Located(bearings, positions_m, ranges_m, doubtful, robot_m, reachable)
+    reachable = (
+        settings.reach.contains(positions_m if robot_m is None else robot_m) if settings.reach else None
+    )
+    return Positions(bearings, positions_m, ranges_m, doubtful, robot_m, reachable)

@@ -1,4 +1,4 @@
-"""The `[locate]` and `[fitness]` tables of the config file."""
+"""The `[locate]` table of the config file."""
 
 import math
 from pathlib import Path
@@ -9,9 +9,6 @@ from numpy.typing import NDArray
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from walnut_edge.common.settings import Table
-
-TRACK_EXPIRY_S = 2.0
-NEEDS_CALIBRATION = "locate.mount and locate.reach need locate.calibration"
 
 Vector = tuple[float, float, float]
 Offset = Annotated[float, Field(ge=-100, le=100)]
@@ -30,6 +27,7 @@ class Mount(Table):
         return self
 
     def apply(self, points_m: NDArray[np.float64]) -> NDArray[np.float64]:
+        """Transforms (N, 3) points from the camera's frame to the robot's."""
         x, y, z, w = np.divide(self.rotation_xyzw, math.hypot(*self.rotation_xyzw))
         cross = np.array([[0, -z, y], [z, 0, -x], [-y, x, 0]])
         rotation = np.eye(3) + 2 * w * cross + 2 * cross @ cross
@@ -37,7 +35,10 @@ class Mount(Table):
 
 
 class Reach(Table):
-    """A box, cut by a sphere about the origin. In the robot's frame, or the camera's if there is no mount."""
+    """The arm's workspace: the part of a box that is within `radius_m` of the origin.
+
+    It is in the robot's frame, or in the camera's if there is no mount.
+    """
 
     min_m: Vector = (-math.inf,) * 3
     max_m: Vector = (math.inf,) * 3
@@ -49,18 +50,18 @@ class Reach(Table):
             raise ValueError("min_m must be below max_m on every axis")
         return self
 
-    def holds(self, points_m: NDArray[np.float64]) -> NDArray[np.bool_]:
-        """False for a point that is NaN."""
+    def contains(self, points_m: NDArray[np.float64]) -> NDArray[np.bool_]:
+        """Returns which of (N, 3) points are inside. A point that is NaN is not."""
         boxed = ((points_m >= self.min_m) & (points_m <= self.max_m)).all(axis=1)
         return np.asarray(boxed & (np.linalg.norm(points_m, axis=1) <= self.radius_m))
 
 
 class LocateSettings(Table):
     calibration: Path | None = None
-    # From a cherry to a pomelo, which leaves out a walnut given in metres, centimetres or inches.
+    # The bounds admit a cherry or a pomelo, and catch a diameter given in metres, centimetres or inches.
     fruit_diameter_mm: float = Field(default=45, ge=10, le=300)
     fruit_diameter_sd_mm: float = Field(default=5, ge=0)
-    track_expiry_s: float = Field(default=TRACK_EXPIRY_S, gt=0, le=60)
+    track_expiry_s: float = Field(default=2.0, gt=0, le=60)
     mount: Mount | None = None
     reach: Reach | None = None
 
@@ -70,14 +71,3 @@ class LocateSettings(Table):
         if sd_mm > info.data.get("fruit_diameter_mm", math.inf) / 2:
             raise ValueError("must be at most half of fruit_diameter_mm")
         return sd_mm
-
-
-class FitnessLimits(Table):
-    """About where a model loses half its fruit, which `scripts/benchmarks/measure_image_quality.py` shows."""
-
-    min_brightness: float = Field(default=40, ge=0, le=255)
-    max_blown_share: float = Field(default=0.5, ge=0, le=1)
-    min_contrast: float = Field(default=10, ge=0)
-    min_sharpness: float = Field(default=0.07, ge=0, le=1)
-    # None leaves it to the source.
-    frozen_after_s: float | None = Field(default=None, gt=0)

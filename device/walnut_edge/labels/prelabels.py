@@ -1,4 +1,4 @@
-"""Detections as label files that labelling tools import, for a person to correct."""
+"""Writes detections as label files that labelling tools import, for a person to correct."""
 
 import os
 from collections.abc import Iterable, Sequence
@@ -36,12 +36,12 @@ class _Picture:
 
 
 class Prelabels:
-    """No file is ever replaced, since it may hold someone's corrections."""
+    """Writes labels in one format. It never replaces a file, which may hold someone's corrections."""
 
     def __init__(
         self, pictures: Sequence[Path], given: Sequence[Path], out: Path, kind: str, info: ModelInfo
     ) -> None:
-        """Names go by the folders `given`, so that they stay the same when pictures are added."""
+        """Names are relative to the folders `given`, so that adding pictures does not change them."""
         self._out, self._kind, self._info = out, kind, info
         self._names = relative_paths(pictures, filter(Path.is_dir, given))
         self._kept: dict[Path, _Picture] = {}
@@ -64,6 +64,7 @@ class Prelabels:
                 _write(path, class_list)
 
     def add(self, path: Path, shape: Sequence[int], found: Detections) -> None:
+        """Writes one picture's labels, or keeps them for `finish` if the format has one shared file."""
         if path in self.already_labelled:
             return
         picture = _Picture(printable(self._names[path].as_posix()), shape[1], shape[0], found)
@@ -75,6 +76,7 @@ class Prelabels:
             self._kept[self._names[path]] = picture
 
     def finish(self) -> None:
+        """Writes the shared file, for the formats that have one."""
         if pictures := [self._kept[name] for name in sorted(self._kept)]:
             content = (_coco if self._kind == "coco" else _label_studio)(pictures, self._info)
             _write(self._out / _SHARED_FILES[self._kind], to_json(content))
@@ -86,7 +88,7 @@ class Prelabels:
 
 
 def yolo_lines(fractions: NDArray[np.floating], class_ids: Iterable[int]) -> bytes:
-    """From corner boxes that are fractions of the picture's sides."""
+    """Formats a YOLO label file, from corner boxes given as fractions of the picture's sides."""
     rows = np.hstack([(fractions[:, :2] + fractions[:, 2:]) / 2, fractions[:, 2:] - fractions[:, :2]])
     lines = zip(class_ids, rows, strict=True)
     return "".join(f"{n} {x:.6f} {y:.6f} {w:.6f} {h:.6f}\n" for n, (x, y, w, h) in lines).encode()
@@ -147,7 +149,7 @@ def _coco(pictures: Sequence[_Picture], info: ModelInfo) -> dict[str, Any]:
 
 
 def _label_studio(pictures: Sequence[_Picture], info: ModelInfo) -> list[dict[str, Any]]:
-    """Tasks with predictions, for the bounding-box template and local file storage."""
+    """Builds Label Studio tasks with predictions, for its bounding-box template and local file storage."""
 
     def regions(picture: _Picture) -> list[dict[str, Any]]:
         found = picture.found

@@ -1,1 +1,1 @@
-"""Runs the live loop: capture, detection, tracking and ranging. It knows nothing of HTTP."""
+"""Turns live frames into snapshots, and photographs into results. It knows nothing of HTTP."""

@@ -1,4 +1,4 @@
-"""The last faults of each kind, in a small file, since Raspberry Pi OS loses its journal at each boot."""
+"""Keeps the last faults of each kind in a file, because Raspberry Pi OS loses its journal at each boot."""
 
 import logging
 import math
@@ -10,36 +10,36 @@ from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
 
-from walnut_edge.api.problems import Code, Fault
 from walnut_edge.common.files import write_whole
+from walnut_edge.pipeline.faults import Fault, FaultCode
 
 log = logging.getLogger(__name__)
 
-# Of each kind, so that a day of blurred frames cannot push out a camera's fault.
+# The limit is for each kind, so that a day of blurred frames cannot push out a camera's fault.
 KEPT_OF_EACH = 3
 DETAIL_CHARACTERS = 500
 # A fault that returns within this is the same episode, so a flickering one does not flood the log.
 EPISODE_S = 10.0
-# A kind of fault is written at once, and its repeats this seldom, to spare the SD card.
+# A new kind of fault is saved at once. Repeats are saved only this often, to spare the SD card.
 SAVE_EVERY_S = 300.0
 
 
 @dataclass(frozen=True)
-class Episode:
-    """A run of one kind of fault."""
+class FaultEpisode:
+    """Repeats of one kind of fault, close together in time."""
 
-    code: Code
+    code: FaultCode
     detail: str
     first_at: datetime
     last_at: datetime
     count: int
 
 
-_FILE = TypeAdapter(list[Episode])
+_FILE = TypeAdapter(list[FaultEpisode])
 
 
-def read_episodes(path: Path) -> list[Episode]:
-    """A log that cannot be read must not stop the daemon."""
+def read_episodes(path: Path) -> list[FaultEpisode]:
+    """Reads a fault log. A missing or damaged file counts as empty, so that it cannot stop the daemon."""
     try:
         return _FILE.validate_json(path.read_bytes())
     except FileNotFoundError:
@@ -50,60 +50,63 @@ def read_episodes(path: Path) -> list[Episode]:
 
 
 class FaultLog:
-    """Any thread may write or read, and none waits for the disk. With no path it is kept in memory."""
+    """A thread-safe log that is saved by a background thread. With no path it is kept in memory."""
 
     def __init__(self, path: Path | None = None) -> None:
         self._path = path
-        self._episodes = read_episodes(path) if path else []  # replaced, never changed
+        # The list is replaced and never changed in place, so readers need no lock.
+        self._episodes = read_episodes(path) if path else []
         self._saved = self._episodes
         self._lock = threading.Lock()
-        self._seen_s: dict[Code, float] = {}
-        self._hurried_s: dict[Code, float] = {}
-        self._due = threading.Event()
+        self._seen_s: dict[FaultCode, float] = {}
+        self._save_requested_s: dict[FaultCode, float] = {}
+        self._save_now = threading.Event()
         self._closing = False
-        self._writer = threading.Thread(target=self._write, args=(path,), name="fault log", daemon=True)
+        self._writer = threading.Thread(target=self._writer_loop, args=(path,), name="fault log", daemon=True)
         if path:
             self._writer.start()
 
-    def episodes(self) -> list[Episode]:
-        """The latest first."""
+    def episodes(self) -> list[FaultEpisode]:
+        """Returns the episodes, the latest first."""
         return self._episodes
 
     def note(self, fault: Fault) -> None:
+        """Adds the fault to the current episode of its kind, or starts a new episode."""
         code, detail = fault.code, fault.detail[:DETAIL_CHARACTERS]
         now, now_s = datetime.now(UTC), time.monotonic()
         with self._lock:
-            alike = [episode for episode in self._episodes if episode.code is code]
+            same_kind = [episode for episode in self._episodes if episode.code is code]
             if now_s - self._seen_s.get(code, -math.inf) < EPISODE_S:
-                dropped = alike[:1]
-                episode = replace(alike[0], detail=detail, last_at=now, count=alike[0].count + 1)
+                dropped = same_kind[:1]
+                episode = replace(same_kind[0], detail=detail, last_at=now, count=same_kind[0].count + 1)
             else:
-                dropped, episode = alike[KEPT_OF_EACH - 1 :], Episode(code, detail, now, now, 1)
+                dropped, episode = same_kind[KEPT_OF_EACH - 1 :], FaultEpisode(code, detail, now, now, 1)
             self._episodes = [episode, *(old for old in self._episodes if old not in dropped)]
             self._seen_s[code] = now_s
-            if now_s - self._hurried_s.get(code, -math.inf) >= SAVE_EVERY_S:
-                self._hurried_s[code] = now_s
-                self._due.set()
-        if episode.count == 1 and code is not Code.CANNOT_START:  # The command prints that one.
+            if now_s - self._save_requested_s.get(code, -math.inf) >= SAVE_EVERY_S:
+                self._save_requested_s[code] = now_s
+                self._save_now.set()
+        if episode.count == 1 and code is not FaultCode.CANNOT_START:  # The command prints that one.
             log.warning("%s: %s", code, fault.detail)
 
     def note_failed_start(self, detail: str) -> None:
-        """Once, however often a supervisor tries again."""
-        fault = Fault(Code.CANNOT_START, detail[:DETAIL_CHARACTERS])
+        """Records a failed start, unless it repeats the latest entry, as it does when systemd retries."""
+        fault = Fault(FaultCode.CANNOT_START, detail[:DETAIL_CHARACTERS])
         if [fault] != [Fault(latest.code, latest.detail) for latest in self._episodes[:1]]:
             self.note(fault)
 
     def close(self, timeout_s: float = 1.0) -> None:
+        """Saves the log, waiting at most `timeout_s` for the disk."""
         self._closing = True
-        self._due.set()
+        self._save_now.set()
         if self._path:
             self._writer.join(timeout_s)
 
-    def _write(self, path: Path) -> None:
+    def _writer_loop(self, path: Path) -> None:
         last = False
         while not last:
-            self._due.wait(SAVE_EVERY_S)
-            self._due.clear()
+            self._save_now.wait(SAVE_EVERY_S)
+            self._save_now.clear()
             last, episodes = self._closing, self._episodes
             if episodes is not self._saved:
                 try:

@@ -1,51 +1,55 @@
-"""What the pipeline publishes. Nothing here changes once it is made."""
+"""The immutable snapshots that the pipeline publishes."""
 
 import time
 from dataclasses import dataclass
 from datetime import datetime
 
-from walnut_edge.api.problems import Code, Fault
 from walnut_edge.capture.frame import Frame
 from walnut_edge.detect.detector import Detections
-from walnut_edge.geometry.ranging import Located
-from walnut_edge.imaging.quality import Fitness
-from walnut_edge.track.tracker import Tracked
+from walnut_edge.geometry.ranging import Positions
+from walnut_edge.imaging.quality import ImageQuality
+from walnut_edge.pipeline.faults import Fault, FaultCode
+from walnut_edge.track.tracker import Tracks
 
 
 @dataclass(frozen=True)
-class Look:
-    """A frame, whether or not the model could see anything in it."""
+class FrameInfo:
+    """A frame with its sequence number, capture time and image quality. A blind frame has these too."""
 
     seq: int
     frame: Frame
     captured_at: datetime
-    fitness: Fitness
+    quality: ImageQuality
 
     def age_ms(self) -> float:
+        """Computes the frame age: the time from capture to now, by the monotonic clock."""
         return (time.monotonic() - self.frame.captured_s) * 1000
 
 
 @dataclass(frozen=True)
-class Findings:
+class FrameResult:
+    """The fruit in one frame. The three fields have one row for each fruit, in the same order."""
+
     found: Detections
-    tracked: Tracked
-    located: Located | None
+    tracks: Tracks
+    positions: Positions | None  # None without a calibration
 
 
 @dataclass(frozen=True)
 class Snapshot:
-    """With no look, the source is at fault. With a look and a fault, the frame is."""
+    """The latest state of the pipeline: a result or a fault. `info` is None if there is no frame to show."""
 
-    look: Look | None
-    outcome: Findings | Fault
+    info: FrameInfo | None
+    outcome: FrameResult | Fault
 
     def fault(self, max_age_ms: float) -> Fault | None:
-        """Why this must not be served as a result, now."""
+        """Returns why this snapshot cannot be served as a result now, or None if it can."""
         return self.staleness(max_age_ms) or (self.outcome if isinstance(self.outcome, Fault) else None)
 
     def staleness(self, max_age_ms: float) -> Fault | None:
-        if self.look and (age_ms := self.look.age_ms()) > max_age_ms:
+        """Returns a `stale` fault if the frame is older than `max_age_ms`."""
+        if self.info and (age_ms := self.info.age_ms()) > max_age_ms:
             return Fault(
-                Code.STALE, f"the newest frame is {age_ms:.0f} ms old; the limit is {max_age_ms:g} ms"
+                FaultCode.STALE, f"the newest frame is {age_ms:.0f} ms old; the limit is {max_age_ms:g} ms"
             )
         return None

@@ -9,7 +9,7 @@ from typing import Final
 
 from walnut_edge.detect.results import encode
 from walnut_edge.errors import WalnutError
-from walnut_edge.survey.counter import Counted, Failed
+from walnut_edge.survey.counter import PhotoCount, PhotoFailure
 
 _COLUMNS: Final = ("path", "count", "scale", "latitude_deg", "longitude_deg", "truncated", "error", "blind")
 
@@ -25,16 +25,16 @@ def check_replaceable(path: Path) -> None:
             )
 
 
-def as_csv(rows: Sequence[Counted | Failed]) -> bytes:
-    """A failed photograph has an empty count, never 0."""
+def as_csv(rows: Sequence[PhotoCount | PhotoFailure]) -> bytes:
+    """Returns counts.csv. A photograph that failed has an empty count, never 0."""
     text = io.StringIO()
     # All text is quoted, so that a spreadsheet that splits on semicolons cannot find a cell inside a name.
     writer = csv.DictWriter(text, _COLUMNS, quoting=csv.QUOTE_NONNUMERIC)
     text.write(",".join(_COLUMNS) + "\r\n")
     for row in rows:
-        cells: dict[str, object] = {"path": _inert(row.path)}
-        if isinstance(row, Failed):
-            cells["error"] = _inert(row.cause)
+        cells: dict[str, object] = {"path": _escape_formula(row.path)}
+        if isinstance(row, PhotoFailure):
+            cells["error"] = _escape_formula(row.cause)
         else:
             cells |= {
                 "count": row.count,
@@ -47,12 +47,13 @@ def as_csv(rows: Sequence[Counted | Failed]) -> bytes:
     return text.getvalue().encode()
 
 
-def _inert(path: str) -> str:
-    """The same path, spelt so that a spreadsheet does not run it as a formula."""
+def _escape_formula(path: str) -> str:
+    """Puts "./" before a path that a spreadsheet would otherwise run as a formula."""
     return f"./{path}" if path.lstrip().startswith(("=", "+", "-", "@")) else path
 
 
-def as_geojson(rows: Sequence[Counted]) -> bytes:
+def as_geojson(rows: Sequence[PhotoCount]) -> bytes:
+    """Returns counts.geojson, with a point for each photograph that has a GPS position."""
     features = [
         {
             "type": "Feature",

@@ -8,8 +8,9 @@ import pytest
 
 from walnut_edge.api import daemon
 from walnut_edge.api.config import Config, load_config
-from walnut_edge.api.problems import Code
+from walnut_edge.api.problems import RequestCode
 from walnut_edge.cli import main
+from walnut_edge.pipeline.faults import FaultCode
 
 
 @pytest.fixture
@@ -105,7 +106,7 @@ def test_a_signal_ends_an_open_stream_and_exits_cleanly(launch, stop):
 def test_a_call_that_never_returns_ends_the_process(serve, monkeypatch, until):
     exits = []
     monkeypatch.setattr(daemon, "WEDGED_S", 0)
-    monkeypatch.setattr(daemon, "_abandon", lambda status, faults: exits.append(status))
+    monkeypatch.setattr(daemon, "_exit_now", lambda status, faults: exits.append(status))
     serve()
     assert until(lambda: exits)[0] == 1
 
@@ -118,4 +119,4 @@ def test_the_manuals_examples_load_and_show_the_real_defaults():
     )
     assert defaults == Config()
     assert example.locate.reach
-    assert all(f"`{code}`" in (docs / "api.md").read_text() for code in Code)
+    assert all(f"`{code}`" in (docs / "api.md").read_text() for code in (*RequestCode, *FaultCode))

@@ -8,7 +8,7 @@ import pytest
 from pydantic import TypeAdapter
 
 from walnut_edge.api import preview as preview_module
-from walnut_edge.api.schemas import LiveResult, Preview, Status
+from walnut_edge.api.schemas import LiveResult, Preview, StatusBody
 from walnut_edge.capture.frame import SourceError
 from walnut_edge.images import decode_image
 
@@ -45,7 +45,7 @@ def test_a_result_says_what_was_seen_and_when(serve, scene):
 
 
 @pytest.mark.parametrize(
-    ("path", "shape"), [("/v1/detections", LiveResult), ("/v1/preview", Preview), ("/v1/status", Status)]
+    ("path", "shape"), [("/v1/detections", LiveResult), ("/v1/preview", Preview), ("/v1/status", StatusBody)]
 )
 def test_replies_are_as_the_openapi_document_says(serve, scene, path, shape):
     api = serve()
@@ -94,7 +94,7 @@ def test_a_caller_may_ask_for_a_younger_frame(serve, scene):
 def test_a_failing_detector_is_a_fault_that_passes(serve, scene, monkeypatch):
     api = serve()
     with monkeypatch.context() as patch:
-        patch.setattr(api.pipeline.analysis.detector, "detect", lambda *_, **__: 1 / 0)
+        patch.setattr(api.pipeline.detector, "detect", lambda *_, **__: 1 / 0)
         api.show(scene())
     assert code_of(api.get("/v1/detections")) == (503, "detector-failed")
     api.show(scene())
@@ -107,7 +107,7 @@ def test_after_seq_waits_out_a_blind_frame_for_a_later_one(serve, scene, until):
     assert code_of(api.get("/v1/detections?after_seq=1&timeout_ms=20")) == (503, "timeout")
     with ThreadPoolExecutor() as pool:
         poll = pool.submit(api.result, after_seq=1, session_id=api.pipeline.session_id)
-        until(lambda: api.pipeline._watchers)
+        until(lambda: api.pipeline._sinks)
         api.show(scene() * 0)
         api.show(scene())
         assert poll.result()["seq"] == 3
@@ -124,7 +124,7 @@ def test_fresh_refuses_a_new_frame_that_was_exposed_earlier(serve, scene, until)
     api = serve()
     with ThreadPoolExecutor() as pool:
         poll = pool.submit(api.result, fresh=True)
-        until(lambda: api.pipeline._watchers)
+        until(lambda: api.pipeline._sinks)
         api.show(scene(), age_s=40)
         api.show(scene())
         assert poll.result()["seq"] == 2
@@ -135,7 +135,7 @@ def test_waiting_polls_are_limited_and_starve_nothing(serve, scene, until):
     api.show(scene())
     with ThreadPoolExecutor() as pool:
         polls = [pool.submit(api.result, after_seq=1) for _ in range(2)]
-        until(lambda: len(api.pipeline._watchers) == 2)
+        until(lambda: len(api.pipeline._sinks) == 2)
         assert code_of(api.get("/v1/detections?after_seq=1")) == (429, "busy")
         assert api.get("/v1/detections").status_code == api.get("/health/ready").status_code == 200
         api.show(scene())
@@ -146,7 +146,7 @@ def test_stopping_ends_a_waiting_poll(serve, until):
     api = serve()
     with ThreadPoolExecutor() as pool:
         poll = pool.submit(api.get, "/v1/detections?timeout_ms=30000")
-        until(lambda: api.pipeline._watchers)
+        until(lambda: api.pipeline._sinks)
         api.server.should_exit = True
         assert code_of(poll.result()) == (503, "stopping")
 

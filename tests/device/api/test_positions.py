@@ -78,7 +78,7 @@ def test_the_pick_loop_runs_on_the_demo_only_when_told_to(serve, monkeypatch, ca
     # So low a threshold makes the toy model box the brightest of the canopy.
     api = serve(source="demo", threshold=0.01)
     example = runpy.run_path(str(Path(__file__).parents[3] / "scripts" / "examples" / "pick_loop.py"))
-    monkeypatch.setattr("walnut_edge.geometry.ranging.SURE_SCORE", 0)
+    monkeypatch.setattr("walnut_edge.geometry.ranging.DOUBTFUL_BELOW_SCORE", 0)
     monkeypatch.setattr(sys, "argv", ["pick_loop.py", "--url", str(api.base_url), "--picks", "2"])
     with pytest.raises(SystemExit, match="not-live"):
         example["main"]()

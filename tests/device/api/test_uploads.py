@@ -76,7 +76,7 @@ def test_a_stalled_upload_gives_its_place_back(serve):
 
 def test_a_busy_upload_worker_starves_nothing(serve, scene, png):
     api = serve(limits={"uploads": 1})
-    detector, held, resume = api.pipeline.analysis.detector, threading.Event(), threading.Event()
+    detector, held, resume = api.pipeline.detector, threading.Event(), threading.Event()
     detect = detector.detect
 
     def slow_for_uploads(*args, **kwargs):

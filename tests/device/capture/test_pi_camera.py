@@ -8,7 +8,7 @@ import cv2
 import pytest
 
 from walnut_edge.capture import devices
-from walnut_edge.capture.crop_tag import crop_of
+from walnut_edge.capture.crop_tag import read_crop_tag
 from walnut_edge.capture.frame import SourceError
 from walnut_edge.capture.picamera import PiCamera
 from walnut_edge.capture.settings import CaptureSettings
@@ -93,7 +93,7 @@ def test_the_whole_sensor_is_used_and_its_crop_reported(
     reported = api.get("/v1/status").json()["camera"]["sensor"]
     assert (reported["mode_px"], reported["crop_px"]) == (mode_px, crop_px)
     jpeg = api.get("/v1/frame.jpg").content
-    assert crop_of(jpeg) == tuple(crop_px)
+    assert read_crop_tag(jpeg) == tuple(crop_px)
     assert decode_image(jpeg).shape == (height_px, 640, 3)
 
 

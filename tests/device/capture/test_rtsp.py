@@ -28,11 +28,11 @@ def test_a_dead_stream_is_a_fault_and_is_reconnected(camera, serve):
 def test_frames_are_dropped_while_inference_is_slow(camera, serve, scene, until):
     api = serve(source=camera.url)
     api.result()
-    detector, held, resume = api.pipeline.analysis.detector, threading.Event(), threading.Event()
+    detector, held, resume = api.pipeline.detector, threading.Event(), threading.Event()
     detect = detector.detect
     detector.detect = lambda *args, **kwargs: (held.set(), resume.wait(), detect(*args, **kwargs))[2]
     held.wait()
-    seq, record = api.result()["seq"], api.pipeline.record
+    seq, record = api.result()["seq"], api.pipeline.stats
     until(lambda: record.rates().dropped_frames > 10)
     camera.picture = lambda n: scene((292, 100), seed=n)
     sent = camera.sent

@@ -29,7 +29,7 @@ def doctor(tmp_path, capsys, monkeypatch):
     (tmp_path / "dev").mkdir()
     monkeypatch.setattr(devices, "DEV", tmp_path / "dev")
     monkeypatch.setattr(installed, "FAULT_LOG", tmp_path / "faults.json")
-    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[1] / "standins"))
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[1] / "standins"), prepend=os.pathsep)
     monkeypatch.delenv("WALNUT_TOKEN", raising=False)
 
     def run(toml, *options):
@@ -92,7 +92,7 @@ def test_a_closed_node_is_named_with_its_group(doctor, tmp_path, name):
     node.touch(mode=0)
     account = Account("nobody" if os.geteuid() == 0 else None)
     assert account.can_write(Path(os.devnull))
-    [finding] = checks.permissions(Device(None, tmp_path, account))
+    [finding] = checks.check_permissions(Device(None, tmp_path, account))
     assert (finding.level, str(node) in finding.detail, "'video'" in finding.fix) == ("FAULT", True, True)
 
 
@@ -166,7 +166,7 @@ def test_the_bundle_holds_no_secret(doctor, serve, tmp_path, monkeypatch, damage
     port = serve(token=TOKEN).base_url.port
     source = f"rtsp://admin:hunter2@127.0.0.1:{port}/live?key=hunter2"
     journal = SimpleNamespace(stdout=f"opening {source}\n{'' if damage else TOKEN}".encode())
-    monkeypatch.setattr(installed, "is_the_services", lambda _: True)
+    monkeypatch.setattr(installed, "is_service_config", lambda _: True)
     monkeypatch.setattr(support_bundle, "subprocess", SimpleNamespace(run=lambda *_, **__: journal))
     toml = f"port = {port}\ntoken = '{TOKEN}' # was hunter2\nsource = '{source}'{damage}"
     status, _ = doctor(toml, "--only", "port", "--bundle", tmp_path / "support_bundle.zip")

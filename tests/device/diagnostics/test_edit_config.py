@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from walnut_edge.api.config import Config, load_config
 from walnut_edge.cli import main
-from walnut_edge.diagnostics import edit_config, installed, self_test
+from walnut_edge.diagnostics import edit_config, installed, known_answer
 from walnut_edge.errors import WalnutError
 
 CHECKOUT = Path(__file__).parents[3]
@@ -39,8 +39,8 @@ def service(tmp_path, monkeypatch):
 @pytest.fixture
 def answer(monkeypatch):
     def give(nuts_found=10, frame_ms=20):
-        outcome = self_test.Answer(10, nuts_found, nuts_found, nuts_found, frame_ms)
-        monkeypatch.setattr(self_test, "known_answer", lambda _: outcome)
+        outcome = known_answer.KnownAnswerResult(10, nuts_found, nuts_found, nuts_found, frame_ms)
+        monkeypatch.setattr(known_answer, "run_known_answer_test", lambda _: outcome)
 
     return give
 
@@ -106,7 +106,11 @@ def test_only_the_one_key_changes(value):
 
 def test_a_key_that_cannot_be_rewritten_is_refused():
     with pytest.raises(WalnutError, match="edit it yourself"):
-        edit_config.with_key('model = """\na"""', "model", "b")
+        edit_config.with_key('model = "a"', "model", "\x7f")
+
+
+def test_a_value_on_several_lines_is_rewritten():
+    assert edit_config.with_key('model = """\na"""', "model", "b") == 'model = "b"'
 
 
 def test_the_unit_the_image_and_the_commands_agree(service):

@@ -2,7 +2,7 @@ import cv2
 import numpy as np
 import pytest
 
-from walnut_edge.capture.crop_tag import with_crop
+from walnut_edge.capture.crop_tag import add_crop_tag
 from walnut_edge.cli import main
 from walnut_edge.geometry.calibration import Calibration
 from walnut_edge.geometry.checkerboard import find_corners
@@ -22,7 +22,7 @@ def photograph(folder, tilts, crop=CROP, spread=65):
             [cv2.Rodrigues(np.array(tilt, float))[0][:, :2], [spread * (number % 5 - 2), 0, 620]]
         )
         image = cv2.warpPerspective(squares, K @ pose @ centred, (640, 360), borderValue=255)
-        (folder / f"{number}.jpg").write_bytes(with_crop(encode_jpeg(cv2.merge([image] * 3)), crop))
+        (folder / f"{number}.jpg").write_bytes(add_crop_tag(encode_jpeg(cv2.merge([image] * 3)), crop))
 
 
 @pytest.fixture

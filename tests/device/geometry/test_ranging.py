@@ -37,7 +37,9 @@ def box_of(centre_m, diameter_m=0.045, calibration=PINHOLE):
 def see(*boxes, tracker=None, time_s=0, calibration=PINHOLE, **config):
     boxes = np.reshape(boxes, (-1, 4))
     tracked = (tracker or Tracker()).update(boxes, BLANK, time_s)
-    return locate(boxes, np.ones(len(boxes)), tracked, SIZE_PX, None, calibration, LocateSettings(**config))
+    return locate(
+        boxes, np.ones(len(boxes)), tracked.occlusion, SIZE_PX, None, calibration, LocateSettings(**config)
+    )
 
 
 @settings(deadline=None, derandomize=True, max_examples=60)

@@ -4,8 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from walnut_edge.geometry.settings import FitnessLimits
-from walnut_edge.imaging.quality import FreezeWatch, judge, measure
+from walnut_edge.imaging.quality import FreezeDetector, QualityLimits, check_quality, measure_quality
 from walnut_edge.synthetic import DemoCanopy
 
 
@@ -35,20 +34,20 @@ def noisy(image, levels, seed=0):
     ],
 )
 def test_a_flaw_is_named_and_noise_does_not_hide_it(canopy, spoil, flaw, noise_levels):
-    blind = judge(measure(noisy(spoil(canopy), noise_levels)), FitnessLimits())
+    blind = check_quality(measure_quality(noisy(spoil(canopy), noise_levels)), QualityLimits())
     assert (blind and blind.flaw) == flaw
 
 
 @settings(deadline=None, derandomize=True, max_examples=40)
 @given(st.integers(1, 900), st.integers(1, 900), st.integers(0, 255), st.integers(0, 80))
 def test_figures_stay_in_range_for_any_picture(height, width, level, noise_levels):
-    fitness = measure(noisy(np.full((height, width, 3), level), noise_levels))
-    assert 0 <= fitness["brightness"] <= 255 and 0 <= fitness["contrast"] <= 255
-    assert 0 <= fitness["sharpness"] <= 1 and 0 <= fitness["blown_share"] <= 1
+    quality = measure_quality(noisy(np.full((height, width, 3), level), noise_levels))
+    assert 0 <= quality["brightness"] <= 255 and 0 <= quality["contrast"] <= 255
+    assert 0 <= quality["sharpness"] <= 1 and 0 <= quality["blown_share"] <= 1
 
 
 def test_a_still_scene_is_not_a_frozen_stream(canopy):
-    watch = FreezeWatch(after_s=1)
-    assert not any(watch.judge(noisy(canopy, 0.5, seed), seed) for seed in range(5))
-    assert [bool(watch.judge(canopy, time_s)) for time_s in (5, 5.9, 6.1)] == [False, False, True]
-    assert watch.judge(noisy(canopy, 0.5), 6.2) is None
+    freeze = FreezeDetector(after_s=1)
+    assert not any(freeze.check(noisy(canopy, 0.5, seed), seed) for seed in range(5))
+    assert [bool(freeze.check(canopy, time_s)) for time_s in (5, 5.9, 6.1)] == [False, False, True]
+    assert freeze.check(noisy(canopy, 0.5), 6.2) is None

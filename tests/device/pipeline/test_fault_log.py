@@ -1,6 +1,6 @@
-from walnut_edge.api.problems import Code, Fault
 from walnut_edge.pipeline import fault_log
 from walnut_edge.pipeline.fault_log import FaultLog, read_episodes
+from walnut_edge.pipeline.faults import Fault, FaultCode
 
 
 def test_a_flood_of_one_fault_is_capped_seldom_written_and_pushes_out_no_other(tmp_path, monkeypatch):
@@ -9,9 +9,9 @@ def test_a_flood_of_one_fault_is_capped_seldom_written_and_pushes_out_no_other(t
     monkeypatch.setattr(fault_log, "EPISODE_S", 0)
     path = tmp_path / "faults.json"
     faults = FaultLog(path)
-    faults.note(Fault(Code.SOURCE_UNAVAILABLE, "cable"))
+    faults.note(Fault(FaultCode.SOURCE_UNAVAILABLE, "cable"))
     for number in range(300):
-        faults.note(Fault(Code.BLURRED, f"{number:<2000}"))
+        faults.note(Fault(FaultCode.BLURRED, f"{number:<2000}"))
     faults.close(30)
     assert [episode.detail.strip() for episode in read_episodes(path)] == ["299", "298", "297", "cable"]
     assert len(writes) <= 3
@@ -22,6 +22,6 @@ def test_a_corrupt_log_is_started_afresh(tmp_path):
     path = tmp_path / "faults.json"
     path.write_bytes(b"\0" * 100)
     faults = FaultLog(path)
-    faults.note(Fault(Code.STALE, "late"))
+    faults.note(Fault(FaultCode.STALE, "late"))
     faults.close(30)
     assert [episode.detail for episode in read_episodes(path)] == ["late"]

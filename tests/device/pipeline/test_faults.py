@@ -12,10 +12,10 @@ from datetime import datetime, timedelta
 import pytest
 
 from walnut_edge.api import daemon
-from walnut_edge.api.problems import Code, Fault
 from walnut_edge.cli import main
 from walnut_edge.pipeline import analysis, pipeline
 from walnut_edge.pipeline.fault_log import FaultLog, read_episodes
+from walnut_edge.pipeline.faults import Fault, FaultCode
 
 MAX_AGE_MS, RETRY_S = 500, pipeline.RETRY_S
 FAILS_WITHIN_S, BACK_WITHIN_S = 2, 5
@@ -79,7 +79,7 @@ def exits(monkeypatch):
     """Each exit for a restart, which comes here after a second without progress."""
     statuses = []
     monkeypatch.setattr(daemon, "WEDGED_S", 1)
-    monkeypatch.setattr(daemon, "_abandon", lambda status, faults: statuses.append(status))
+    monkeypatch.setattr(daemon, "_exit_now", lambda status, faults: statuses.append(status))
     return statuses
 
 
@@ -115,7 +115,7 @@ def test_inference_hangs(picamera2, survives):
     resume = threading.Event()
 
     def hang(api):
-        detector = api.pipeline.analysis.detector
+        detector = api.pipeline.detector
         detect = detector.detect
         detector.detect = lambda *args, **kwargs: resume.wait() and detect(*args, **kwargs)
 
@@ -212,11 +212,11 @@ def test_a_full_disk_keeps_the_old_log_and_the_new_fault(tmp_path, monkeypatch, 
 
     path = tmp_path / "faults.json"
     faults = FaultLog(path)
-    faults.note(Fault(Code.FROZEN, "before"))
+    faults.note(Fault(FaultCode.FROZEN, "before"))
     until(path.exists)
     with monkeypatch.context() as patch:
         patch.setattr(os, "fsync", full)
-        faults.note(Fault(Code.STALE, "during"))
+        faults.note(Fault(FaultCode.STALE, "during"))
         until(lambda: "No space left" in caplog.text and list(tmp_path.iterdir()) == [path])
         assert [episode.detail for episode in read_episodes(path)] == ["before"]
     faults.close(30)
@@ -231,7 +231,7 @@ def test_a_corrupt_file_is_logged_once_however_often_the_start_is_retried(tmp_pa
         assert main(["serve", "--port", "0", option, str(corrupt), "--fault-log", str(path)]) == 1
         until(path.exists)
     [episode] = read_episodes(path)
-    assert (episode.code, str(corrupt) in episode.detail) == (Code.CANNOT_START, True)
+    assert (episode.code, str(corrupt) in episode.detail) == (FaultCode.CANNOT_START, True)
     assert corrupt.read_bytes() == b"\x08\xff[[["
 
 
@@ -240,5 +240,5 @@ def test_gravel_is_served_whole(serve, scene):
     for seed in range(3):
         api.show(scene(seed=seed))
     served = api.result()["detections"]
-    found = api.pipeline.analysis.detector.detect(scene(seed=2), threshold=1e-9)
+    found = api.pipeline.detector.detect(scene(seed=2), threshold=1e-9)
     assert len({nut["track_id"] for nut in served}) == len(found) > 400

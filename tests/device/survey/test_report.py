@@ -2,9 +2,9 @@ from pathlib import Path
 
 from walnut_edge import Detector
 from walnut_edge.detect.contract import Accuracy
-from walnut_edge.survey.counter import Counted
-from walnut_edge.survey.plan import draw_map
-from walnut_edge.survey.position import Position
+from walnut_edge.survey.counter import PhotoCount
+from walnut_edge.survey.gps import GpsPosition
+from walnut_edge.survey.gps_map import draw_map
 from walnut_edge.survey.report import counting_error
 
 
@@ -25,9 +25,9 @@ def test_the_counting_error_is_the_models_own_or_none(toy_model):
 
 
 def test_the_map_tells_a_blind_photograph_from_an_empty_one():
-    at = Position(latitude_deg=45, longitude_deg=5)
+    at = GpsPosition(latitude_deg=45, longitude_deg=5)
     empty, blind = (
-        draw_map([Counted("a.jpg", 0, 1, False, flaw, at, Path(), Path(), False)])
+        draw_map([PhotoCount("a.jpg", 0, 1, False, flaw, at, Path(), Path(), False)])
         for flaw in (None, "too-dark")
     )
     assert 'class="blind"' in blind and "too-dark" in blind

@@ -105,7 +105,7 @@ def test_every_box_gets_its_own_id_and_an_expired_id_never_returns(frames):
         now_s += elapsed_s
         tracked = tracker.update(np.array(boxes, np.float32).reshape(-1, 4), BLANK, now_s)
         assert len(set(tracked.ids.tolist())) == len(boxes)
-        assert ((tracked.shown > 0) & (tracked.shown <= 1)).all()
+        assert ((tracked.occlusion.shown > 0) & (tracked.occlusion.shown <= 1)).all()
         for track_id in tracked.ids.tolist():
             assert now_s - last_seen_s.get(track_id, now_s) <= 1
             last_seen_s[track_id] = now_s

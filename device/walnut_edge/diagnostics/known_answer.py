@@ -1,4 +1,4 @@
-"""Tests a model on the rendered canopy, whose nuts' positions are known. Any sound weights pass."""
+"""The known-answer test: runs a model on the rendered canopy, whose nuts' positions are known."""
 
 from dataclasses import dataclass
 from statistics import median
@@ -14,12 +14,12 @@ from walnut_edge.synthetic.demo import NUT_PX, PERIOD_S
 VIEWS = 4
 CLEAR = 0.9  # A nut that shows this much should be found.
 TOLERANCE = 0.3  # for each side of a box, in nut diameters
-# Loose: this tells a working model and runtime from a broken one, and is no measure of accuracy.
+# These are loose, because the test only tells a working model and runtime from a broken one.
 MIN_RECALL, MIN_PRECISION = 0.6, 0.5
 
 
 @dataclass(frozen=True)
-class Answer:
+class KnownAnswerResult:
     nuts: int
     nuts_found: int
     boxes: int
@@ -31,7 +31,7 @@ class Answer:
         return self.nuts_found >= MIN_RECALL * self.nuts and self.boxes_right >= MIN_PRECISION * self.boxes
 
     def too_slow_for(self, max_age_ms: float) -> bool:
-        """A result grows older until the next replaces it, so it must last two inferences."""
+        """Returns whether results would go stale. Each must last for its own inference and the next."""
         return 2 * self.frame_ms > max_age_ms
 
     def __str__(self) -> str:
@@ -41,7 +41,8 @@ class Answer:
         )
 
 
-def known_answer(detector: Detector) -> Answer:
+def run_known_answer_test(detector: Detector) -> KnownAnswerResult:
+    """Detects in a few rendered views, and counts the nuts found and the false boxes."""
     canopy, info = DemoCanopy(), detector.info
     # Padding shrinks the nuts for a model that knows only smaller ones.
     side_px = round(NUT_PX * info.input_px / (0.8 * info.fruit_px[1]))
@@ -58,4 +59,4 @@ def known_answer(detector: Detector) -> Answer:
         counts += clear.sum(), same.any(axis=0)[clear].sum(), len(found), same.any(axis=1).sum()
         times_ms.append(found.timings.total_ms)
     nuts, nuts_found, boxes, boxes_right = counts.tolist()
-    return Answer(nuts, nuts_found, boxes, boxes_right, median(times_ms))
+    return KnownAnswerResult(nuts, nuts_found, boxes, boxes_right, median(times_ms))

@@ -10,13 +10,13 @@ from PIL.ExifTags import GPS, IFD
 
 
 @dataclass(frozen=True)
-class Position:
+class GpsPosition:
     latitude_deg: float
     longitude_deg: float
 
 
-def read_position(path: Path) -> Position | None:
-    """None if the tags are missing or damaged, or the receiver had no fix. The photograph still counts."""
+def read_position(path: Path) -> GpsPosition | None:
+    """Returns the position, or None if the tags are missing or damaged or the receiver had no fix."""
     try:
         with Image.open(path) as picture:
             tags = picture.getexif().get_ifd(IFD.GPSInfo)
@@ -27,7 +27,7 @@ def read_position(path: Path) -> Position | None:
     # With no fix, cameras write zeros or the status "void".
     fixed = (latitude or longitude) and tags.get(GPS.GPSStatus) != "V"
     on_earth = abs(latitude) <= 90 and abs(longitude) <= 180
-    return Position(round(latitude, 7), round(longitude, 7)) if fixed and on_earth else None
+    return GpsPosition(round(latitude, 7), round(longitude, 7)) if fixed and on_earth else None
 
 
 def _degrees(sexagesimal: Any) -> float:

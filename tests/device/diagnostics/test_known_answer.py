@@ -5,7 +5,7 @@ import pytest
 
 from walnut_edge import Detections, Detector
 from walnut_edge.detect.shipped import shipped_models
-from walnut_edge.diagnostics import self_test
+from walnut_edge.diagnostics import known_answer
 from walnut_edge.synthetic import DemoCanopy
 
 
@@ -26,18 +26,18 @@ def canopy():
     ids=["near", "blind", "displaced", "transposed", "noisy"],
 )
 def test_only_boxes_on_the_nuts_pass(canopy, monkeypatch, distort, passes):
-    monkeypatch.setattr(self_test, "DemoCanopy", lambda: canopy)
-    times_s = iter(np.arange(self_test.VIEWS) * self_test.PERIOD_S / self_test.VIEWS)
+    monkeypatch.setattr(known_answer, "DemoCanopy", lambda: canopy)
+    times_s = iter(np.arange(known_answer.VIEWS) * known_answer.PERIOD_S / known_answer.VIEWS)
 
     def detect(_):
         boxes = distort(canopy.view(next(times_s)).boxes)
         return Detections(boxes, np.ones(len(boxes)), np.zeros(len(boxes), int))
 
     detector = SimpleNamespace(detect=detect, info=SimpleNamespace(input_px=640, fruit_px=(8, 200)))
-    assert self_test.known_answer(detector).passed is passes
+    assert known_answer.run_known_answer_test(detector).passed is passes
 
 
 @pytest.mark.parametrize("name", shipped_models())
 def test_every_shipped_model_passes(name):
-    answer = self_test.known_answer(Detector(name, 1))
+    answer = known_answer.run_known_answer_test(Detector(name, 1))
     assert answer.passed, answer
