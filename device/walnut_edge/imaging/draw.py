@@ -1,4 +1,4 @@
-"""Pictures with the detections marked."""
+"""Draws detections on images, and saves them as JPEG."""
 
 from pathlib import Path
 from typing import Final
@@ -16,7 +16,7 @@ _MAX_JPEG_SIDE_PX: Final = 65_500
 
 
 def mark(bgr: NDArray[np.uint8], found: Detections) -> NDArray[np.uint8]:
-    """A copy of the image with a box and a score on each detection."""
+    """Returns a copy of the image with a box and a score on each detection."""
     marked = bgr.copy()
     line_px = max(1, round(max(bgr.shape[:2]) / 800))
     for (x1, y1, x2, y2), score in zip(found.boxes.round().astype(int).tolist(), found.scores, strict=True):
@@ -36,11 +36,12 @@ def mark(bgr: NDArray[np.uint8], found: Detections) -> NDArray[np.uint8]:
 
 
 def shrink(bgr: NDArray[np.uint8], longest_px: int) -> NDArray[np.uint8]:
+    """Scales the image down so that its longer side is at most `longest_px`."""
     return bgr if max(bgr.shape[:2]) <= longest_px else letterbox(bgr, longest_px, 1)[0]
 
 
 def outline(bgr: NDArray[np.uint8], boxes: NDArray[np.floating]) -> NDArray[np.uint8]:
-    """A copy of the image with thin boxes and no scores, which would bury small fruit."""
+    """Returns a copy of the image with thin boxes. Scores are left out because they hide small fruit."""
     marked, line_px = bgr.copy(), 1 + max(bgr.shape[:2]) // 1600
     for x1, y1, x2, y2 in boxes.round().astype(int).tolist():
         cv2.rectangle(marked, (x1 - 1, y1 - 1), (x2, y2), _MAGENTA, line_px)
@@ -54,6 +55,7 @@ def encode_jpeg(bgr: NDArray[np.uint8], quality: int = 90) -> bytes:
 
 
 def save_jpeg(path: Path, bgr: NDArray[np.uint8], quality: int = 90) -> None:
+    """Writes a JPEG file, making its folder if needed."""
     try:
         data = encode_jpeg(bgr, quality)
         path.parent.mkdir(parents=True, exist_ok=True)
