@@ -19,7 +19,8 @@ from walnut_training.data.training_data import TrainingData
 from walnut_training.recipes.recipe import Recipe
 from walnut_training.scoring.evaluate import evaluate
 from walnut_training.train.adapt import adapt, comparison
-from walnut_training.train.run import Run, stage_file
+from walnut_training.train.run import Run
+from walnut_training.train.run_folder import StageFolder
 
 TILES = 30
 CPU = torch.device("cpu")
@@ -45,11 +46,11 @@ def main() -> None:
         augment = {"rescale": 0.15, "harsh": 0.2, "rendered": 0}
         recipe = Recipe.model_validate({"stages": [stage | settings | {"augment": augment}]})
         Run(recipe, TrainingData(recipe, replace(data, train=train), args.out, CPU), args.out).finish()
-    best = 100 * evaluate(Detector(stage_file(args.out, "with", ".onnx")), pear_val).map50
+    best = 100 * evaluate(Detector(StageFolder(args.out, "with").model), pear_val).map50
 
     few = replace(data, train=pears[:: len(pears) // TILES][:TILES], val=pear_val)
     started = time.monotonic()
-    outcome = adapt(str(stage_file(args.out, "without", ".safetensors")), few, args.out / "adapt", CPU)
+    outcome = adapt(str(StageFolder(args.out, "without").weights), few, args.out / "adapt", CPU)
     minutes, before, after = (time.monotonic() - started) / 60, outcome.before.map50, outcome.after.map50
     print(f"\n{comparison(outcome)}\nWith all {len(pears)} pear tiles, mAP50 is {best:.1f}.")
     print(f"Adapting closed {(after - before) / (best - before):.0%} of the gap.")

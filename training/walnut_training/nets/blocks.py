@@ -1,12 +1,23 @@
 """Building blocks. Only `FasterBlock` splits a tensor by channel, which channel pruning cannot follow."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 Activation = Callable[[], nn.Module]
+
+
+def concat(maps: Sequence[Tensor]) -> Tensor:
+    """Joins feature maps by channel.
+
+    Each map's gradient is a slice of the whole, on which batch norm is several times slower, so it is copied.
+    """
+    for x in maps:
+        if x.requires_grad and x.is_cpu:
+            x.register_hook(lambda gradient: gradient.contiguous(memory_format=torch.channels_last))
+    return torch.cat(list(maps), 1)
 
 
 class Conv(nn.Module):
@@ -53,8 +64,17 @@ class RepConv(Conv):
         self.skip = False
 
 
+class StridedDepthwise(Conv):
+    """Stays in float32 on a CPU, where its backward pass in bfloat16 has no fast kernel."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        with torch.autocast("cpu", enabled=False):
+            y = self.conv(x.float() if x.is_cpu else x)
+        return self.act(self.norm(y.to(x.dtype)))
+
+
 def depthwise(channels: int, kernel: int = 3, stride: int = 1, act: Activation = nn.ReLU) -> Conv:
-    return Conv(channels, channels, kernel, stride, groups=channels, act=act)
+    return (StridedDepthwise if stride > 1 else Conv)(channels, channels, kernel, stride, channels, act)
 
 
 class Ghost(nn.Module):
@@ -67,7 +87,7 @@ class Ghost(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         y = self.primary(x)
-        return torch.cat([y, self.cheap(y)], 1)
+        return concat([y, self.cheap(y)])
 
 
 class GhostBottleneck(nn.Module):
@@ -143,7 +163,7 @@ class C3(nn.Module):
         self.merge = Conv(2 * half, c_out, act=act)
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.merge(torch.cat([self.through(x), self.around(x)], 1))
+        return self.merge(concat([self.through(x), self.around(x)]))
 
 
 class C2f(nn.Module):
@@ -160,7 +180,7 @@ class C2f(nn.Module):
         maps = [self.around(x), self.through(x)]
         for block in self.inner:
             maps.append(block(maps[-1]))
-        return self.merge(torch.cat(maps, 1))
+        return self.merge(concat(maps))
 
 
 class SPPF(nn.Module):
@@ -176,4 +196,4 @@ class SPPF(nn.Module):
         maps = [self.reduce(x)]
         for _ in range(3):
             maps.append(self.pool(maps[-1]))
-        return self.merge(torch.cat(maps, 1))
+        return self.merge(concat(maps))

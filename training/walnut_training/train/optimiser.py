@@ -25,21 +25,23 @@ class OptimiserSettings:
     weight_decay: float
 
 
-def orthogonalise(update: Tensor) -> Tensor:
-    """Muon's step: push a weight update's singular values towards 1, then scale it to AdamW's usual size.
+def orthogonalise(updates: Tensor) -> Tensor:
+    """Muon's step for a stack of weight updates: push each one's singular values towards 1.
 
-    torch.optim.Muon takes only matrices, and always uses bfloat16, which many CPUs emulate ten times slower.
+    The result is scaled to AdamW's usual size. torch.optim.Muon takes only matrices, one at a time, and
+    always uses bfloat16, which many CPUs emulate ten times slower.
     """
-    rows = len(update)
+    rows = updates.shape[1]
     # The cost grows with the square of the rows, so wide layers are treated a block at a time.
-    blocks = rows // BLOCK_ROWS if rows > 2 * BLOCK_ROWS and rows % BLOCK_ROWS == 0 else 1
-    x = update.reshape(blocks, rows // blocks, -1)
+    block_rows = BLOCK_ROWS if rows > 2 * BLOCK_ROWS and rows % BLOCK_ROWS == 0 else rows
+    x = updates.reshape(-1, block_rows, updates[0, 0].numel())
     x = x / (x.norm(dim=(1, 2), keepdim=True) + 1e-12)
-    x = x.bfloat16() if has_bfloat16(x.device) else x
+    tall = x.shape[1] > x.shape[2]
+    x = (x.mT if tall else x).to(torch.bfloat16 if has_bfloat16(x.device) else torch.float32)
     for _ in range(5):  # Newton-Schulz iteration
         gram = x @ x.mT
         x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)
-    return x.float().reshape(update.shape) * (0.2 * max(x.shape[1:]) ** 0.5)
+    return (x.mT if tall else x).float().reshape(updates.shape) * (0.2 * max(x.shape[1:]) ** 0.5)
 
 
 class Optimiser:
@@ -51,6 +53,9 @@ class Optimiser:
         convs += [block for block in network.modules() if isinstance(block, DeformableConv)]
         dense = [conv.weight for conv in convs[1:] if conv.groups == 1 and settings.optimiser == "muon"]
         self._velocity: dict[Tensor, Tensor] = {weight: torch.zeros_like(weight) for weight in dense}
+        self._same_shapes: dict[torch.Size, list[Tensor]] = {}  # These are orthogonalised together.
+        for weight in dense:
+            self._same_shapes.setdefault(weight.shape, []).append(weight)
         rest = [parameter for parameter in network.parameters() if parameter not in self._velocity]
         groups = [
             {"params": [p for p in rest if p.ndim > 1], "weight_decay": settings.weight_decay},
@@ -76,11 +81,14 @@ class Optimiser:
         for group in self._rest.param_groups:
             group["lr"] = rate
         self._rest.step()
-        for weight, velocity in self._velocity.items():
-            assert weight.grad is not None
-            velocity.lerp_(weight.grad, 1 - settings.momentum)
-            update = orthogonalise(weight.grad.lerp(velocity, settings.momentum))
-            weight.mul_(1 - rate * settings.weight_decay).sub_(update, alpha=rate)
+        for weights in self._same_shapes.values():
+            updates = []
+            for weight in weights:
+                assert weight.grad is not None
+                velocity = self._velocity[weight].lerp_(weight.grad, 1 - settings.momentum)
+                updates.append(weight.grad.lerp(velocity, settings.momentum))
+            for weight, update in zip(weights, orthogonalise(torch.stack(updates)), strict=True):
+                weight.mul_(1 - rate * settings.weight_decay).sub_(update, alpha=rate)
         self._network.zero_grad()
 
     def state(self) -> dict[str, Tensor]:

@@ -16,6 +16,8 @@ def check_recipe(recipe: Recipe, classes: tuple[str, ...], started: Collection[s
     models: dict[str, Model] = {}
     ceilings: dict[str, dict[str, float]] = {}  # what earlier pruning brings each stage under, by unit
 
+    processes = distributed.world_size()
+
     def known(name: str) -> Model:
         return models.get(name) or load_for(name, classes)
 
@@ -34,9 +36,9 @@ def check_recipe(recipe: Recipe, classes: tuple[str, ...], started: Collection[s
                 raise WalnutError(
                     "rendered scenes have one class: set augment.rendered = 0, or --merge-classes"
                 )
-            if stage.batch % distributed.world_size() or stage.batch < 2 * distributed.world_size():
+            if stage.batch % processes or stage.batch < 2 * processes:
                 raise WalnutError(
-                    f"a batch of {stage.batch} cannot give {distributed.world_size()} processes two or more each"
+                    f"a batch of {stage.batch} cannot give {processes} processes two or more each"
                 )
             if budget := budget_of(stage, recipe.input_px):
                 if not model.spec.design().prunable:
