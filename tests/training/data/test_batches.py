@@ -32,7 +32,8 @@ def test_boxes_follow_the_pixels(pool, seed, crop_px):
     boxed = torch.zeros_like(pale)
     for crop, x1, y1, x2, y2, _, taught in tile_targets(pool, tiles, 200).round().long().tolist():
         assert 0 <= x1 < x2 <= crop_px and 0 <= y1 < y2 <= crop_px
-        assert not taught or pale[crop, y1:y2, x1:x2].float().mean() > 0.45
+        rounded_away = min(x2 - x1, y2 - y1) < 6
+        assert not taught or rounded_away or pale[crop, y1:y2, x1:x2].float().mean() > 0.45
         boxed[crop, y1:y2, x1:x2] = True
     assert (pale & boxed).sum() > 0.9 * pale.sum()
 

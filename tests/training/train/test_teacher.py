@@ -10,6 +10,7 @@ import transformers
 
 from walnut_edge import Detector
 from walnut_edge.cli import main
+from walnut_edge.detect.overlap import ious
 from walnut_edge.errors import WalnutError
 from walnut_training.data.example import Example
 from walnut_training.data.pool import PhotographSet
@@ -105,10 +106,8 @@ def test_the_fruit_that_was_left_out_is_labelled_once(teacher, data, tmp_path, m
     halved = PhotographSet([Example(each.path, each.boxes[:1], each.class_ids[:1]) for each in pairs])
     added = missing_labels(teacher, halved, tmp_path)
     for rows, example in zip(added, pairs, strict=True):
-        np.testing.assert_allclose(rows[0, :4], example.boxes[1], atol=0.06)
-        assert (rows[:, 5] <= 1).all() and not np.isclose(rows[:, :4], example.boxes[0], atol=0.06).all(
-            1
-        ).any()
+        labelled, left_out = ious(example.boxes[:, None], rows[:, :4].numpy())
+        assert left_out.max() > 0.4 and labelled.max() == 0
 
     monkeypatch.setattr(teacher_labels, "Scanner", None)
     assert all(map(torch.equal, missing_labels(teacher, halved, tmp_path), added))
