@@ -91,7 +91,7 @@ def sahi_counter(peers: Path) -> Callable[[Path], int]:
     return lambda path: len(predict(str(path), peer).object_prediction_list)
 
 
-def speed(scanner: Scanner, folder: Path, runs: int, peer: Path | None) -> None:
+def speed(scanner: Scanner, model: str, folder: Path, runs: int, peer: Path | None) -> None:
     rng, path = np.random.default_rng(0), folder / "drone.jpg"
     scenes = [[render_scene(rng, 1368, 912, 20) for _ in range(4)] for _ in range(4)]
     save_jpeg(path, np.vstack([np.hstack([scene.image for scene in row]) for row in scenes]), 95)
@@ -104,7 +104,7 @@ def speed(scanner: Scanner, folder: Path, runs: int, peer: Path | None) -> None:
     peaks_kib: list[int] = []
 
     def command() -> None:
-        options = ["--model", str(scanner.detector.path), "--out", tempfile.mkdtemp(dir=folder)]
+        options = ["--model", model, "--out", tempfile.mkdtemp(dir=folder)]
         done = subprocess.run(
             [sys.executable, "-c", COMMAND, "count", str(path), *options], capture_output=True, check=True
         )
@@ -140,7 +140,7 @@ def main() -> None:
     accuracy(scanner, args.data)
     if args.runs:
         with tempfile.TemporaryDirectory() as folder:
-            speed(scanner, Path(folder), args.runs, args.peers)
+            speed(scanner, args.model, Path(folder), args.runs, args.peers)
 
 
 if __name__ == "__main__":

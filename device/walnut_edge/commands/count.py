@@ -33,8 +33,9 @@ def run(args: argparse.Namespace) -> int:
         raise WalnutError(f"{paths[0]}: No such file or directory")
     tables.check_replaceable(args.out / "counts.csv")
     workers, tile_workers = parallel.share_cores(len(paths))
-    scanner = Scanner(Detector(args.model, threads=1), args.threshold, args.scale, tile_workers)
-    counter = PhotoCounter(scanner, paths, args.out)
+    detector = Detector(args.model, threads=1)
+    scanner = Scanner(detector, args.threshold, args.scale, tile_workers)
+    counter = PhotoCounter(scanner, detector.path, paths, args.out)
     args.out.mkdir(parents=True, exist_ok=True)
 
     rows: list[PhotoCount | PhotoFailure] = []

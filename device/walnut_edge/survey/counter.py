@@ -74,10 +74,10 @@ class PhotoFailure:
 class PhotoCounter:
     """Counts photographs, and writes the boxes, marked picture and preview of each under `out`."""
 
-    def __init__(self, scanner: Scanner, photographs: Sequence[Path], out: Path) -> None:
+    def __init__(self, scanner: Scanner, model: Path, photographs: Sequence[Path], out: Path) -> None:
         self._scanner = scanner
         self._out = out
-        self._model_sha256 = sha256(scanner.detector.path)
+        self._model_sha256 = sha256(model)
         self._version = metadata.version("walnut-edge")
         self._previews = marked_paths(photographs, out / "previews")
         self._marked = marked_paths(photographs, out / "marked")

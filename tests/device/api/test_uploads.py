@@ -77,7 +77,7 @@ def test_a_stalled_upload_gives_its_place_back(serve):
 def test_a_busy_upload_worker_starves_nothing(serve, scene, png):
     api = serve(limits={"uploads": 1})
     detector, held, resume = api.pipeline.detector, threading.Event(), threading.Event()
-    detect = detector.detect
+    detect = detector.detect_once
 
     def slow_for_uploads(*args, **kwargs):
         if threading.current_thread().name.startswith("upload"):
@@ -85,7 +85,7 @@ def test_a_busy_upload_worker_starves_nothing(serve, scene, png):
             resume.wait(30)
         return detect(*args, **kwargs)
 
-    detector.detect = slow_for_uploads
+    detector.detect_once = slow_for_uploads
     with ThreadPoolExecutor() as pool:
         upload = pool.submit(api.post, "/v1/detect", content=png)
         assert held.wait(30)
