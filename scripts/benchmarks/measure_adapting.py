@@ -13,7 +13,7 @@ from pathlib import Path
 import torch
 
 from walnut_edge import Detector
-from walnut_training.data.dataset import Source, read_dataset
+from walnut_training.data.dataset import DataSource, read_dataset
 from walnut_training.data.example import Example
 from walnut_training.data.training_data import TrainingData
 from walnut_training.recipes.recipe import Recipe
@@ -36,7 +36,7 @@ def main() -> None:
     parser.add_argument("--out", type=Path, default=Path("runs", "pears"), metavar="DIR")
     parser.add_argument("--crops", type=int, default=40_000, help="that each of the first two is trained on")
     args = parser.parse_args()
-    data = read_dataset(Source(args.data))
+    data = read_dataset(DataSource(args.data))
     pears = list(filter(is_pear, data.train))
     pear_val = replace(data.val, examples=list(filter(is_pear, data.val.examples)))
 

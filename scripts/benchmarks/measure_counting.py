@@ -28,7 +28,7 @@ from walnut_edge.detect.tiling import OVERLAP
 from walnut_edge.images import read_image
 from walnut_edge.imaging.draw import save_jpeg
 from walnut_edge.synthetic import render_scene
-from walnut_training.data.dataset import Source, read_split
+from walnut_training.data.dataset import DataSource, read_split
 
 CORES = 2
 # In input pixels. Multiples of 32 move only the seams. Others also move the network's cells.
@@ -44,7 +44,7 @@ def accuracy(scanner: Scanner, data: Path) -> None:
     rows = [["Photograph", "Scale", "Labelled", "Counted", "Matched", "Error", *SHIFTS_PX]]
     errors: list[float] = []
     changes: dict[str, list[float]] = {kind: [] for kind in SHIFTS_PX}
-    for example in read_split(Source(data), "frames").examples:
+    for example in read_split(DataSource(data), "frames").examples:
         image = read_image(example.path)
         scan = scanner.scan(image)
         count, labelled = len(scan.found), len(example.boxes)

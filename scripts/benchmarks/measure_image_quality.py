@@ -19,7 +19,7 @@ from walnut_edge.common import text_table
 from walnut_edge.detect.shipped import DEFAULT_MODEL
 from walnut_edge.images import read_image
 from walnut_edge.imaging.quality import QualityLimits, check_quality, measure_quality
-from walnut_training.data.dataset import Source, read_split
+from walnut_training.data.dataset import DataSource, read_split
 
 Spoil = Callable[[NDArray[np.float32], int], cv2.typing.MatLike]
 NOISE_LEVELS = 2.0
@@ -40,7 +40,7 @@ def main() -> None:
     parser.add_argument("--every", type=int, default=1, help="use every nth picture of 'val'")
     args = parser.parse_args()
     detector, limits, rng = Detector(args.model), QualityLimits(), np.random.default_rng(0)
-    examples = read_split(Source(args.data), "val").examples[:: args.every]
+    examples = read_split(DataSource(args.data), "val").examples[:: args.every]
     images = [read_image(example.path) for example in examples]
     noises = [rng.normal(0, NOISE_LEVELS, (*image.shape[:2], 1)).astype(np.float32) for image in images]
 

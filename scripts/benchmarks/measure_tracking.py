@@ -30,7 +30,7 @@ from walnut_edge.geometry.ranging import locate
 from walnut_edge.geometry.settings import LocateSettings
 from walnut_edge.images import read_image
 from walnut_edge.track.tracker import Tracker
-from walnut_training.data.dataset import Source, read_split
+from walnut_training.data.dataset import DataSource, read_split
 
 Array = NDArray[np.float64]
 Picture = NDArray[np.uint8]
@@ -164,7 +164,7 @@ def main() -> None:
     detector = Detector(args.model) if args.model else None
     trackers = {"ours": ours, "botsort": botsort} if args.botsort else {"ours": ours}
     totals = {(name, fps): Counter[str]() for name in trackers for fps in RATES_FPS}
-    for example in read_split(Source(args.data), "frames").examples:
+    for example in read_split(DataSource(args.data), "frames").examples:
         photo = read_image(example.path)
         labels = example.boxes.astype(np.float64) * (photo.shape[1::-1] * 2)
         frames = list(pan_frames(photo, labels, detector, args.frames))

@@ -18,17 +18,18 @@ from walnut_edge.detect.overlap import areas, ious
 from walnut_edge.detect.scale import Scanner
 from walnut_edge.images import find_images, read_image
 from walnut_edge.synthetic import render_scene
-from walnut_training.data.dataset import Source, read_split
+from walnut_training.data.dataset import DataSource, read_split
 from walnut_training.scoring.evaluate import evaluate
 
 POINT_RADIUS_PX = 7
 FRAME_PX = 640
-Image, Boxes = NDArray[np.uint8], NDArray[np.float32]
+Image = NDArray[np.uint8]
+Boxes = NDArray[np.float32]
 Figures = Iterator[tuple[str, str]]
 
 
 def labelled_photographs(data: Path) -> Iterator[tuple[Image, Boxes]]:
-    for example in read_split(Source(data / "lantian"), "val").examples:
+    for example in read_split(DataSource(data / "lantian"), "val").examples:
         image = read_image(example.path)
         yield image, (example.boxes * np.tile(image.shape[1::-1], 2)).astype(np.float32)
 
@@ -44,7 +45,9 @@ def best_ious(truth: Boxes, found: Detections) -> NDArray[np.float32]:
 
 def map50(detector: Detector, data: Path) -> Figures:
     for name in ("lantian", "green-fruit"):
-        score = evaluate(detector, read_split(Source(data / name), "val")).accuracy(detector.info.threshold)
+        score = evaluate(detector, read_split(DataSource(data / name), "val")).accuracy(
+            detector.info.threshold
+        )
         yield f"{name} val: mAP50, mAP50-95, F1", f"{score.map50:.1f}, {score.map50_95:.1f}, {score.f1:.1f}"
 
 

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from walnut_edge.labels.prelabels import yolo_lines
-from walnut_training.data.dataset import Source, read_dataset
+from walnut_training.data.dataset import DataSource, read_dataset
 from walnut_training.data.pool import PhotographSet, Pool
 from walnut_training.nets.weights import ModelSpec, build_model
 
@@ -40,7 +40,7 @@ def discs(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def data(discs):
-    return read_dataset(Source(discs))
+    return read_dataset(DataSource(discs))
 
 
 @pytest.fixture(scope="session")

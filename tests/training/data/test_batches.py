@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from walnut_training.data.augment.mosaic import choose_tiles, paint_tiles, tile_targets
 from walnut_training.data.batches import BatchSettings, make_batch
-from walnut_training.data.dataset import Source, read_split
+from walnut_training.data.dataset import DataSource, read_split
 from walnut_training.data.example import Example
 from walnut_training.data.pool import PhotographSet, Pool
 from walnut_training.data.scenes import rendered_examples
@@ -46,7 +46,7 @@ def test_a_batch_depends_on_its_step_alone(pool):
 
 
 def test_rescaling_covers_the_fruit_sizes_asked_for(walnut_data):
-    pool = pool_of(read_split(Source(walnut_data / "green-fruit"), "train").examples[::30], input_px=640)
+    pool = pool_of(read_split(DataSource(walnut_data / "green-fruit"), "train").examples[::30], input_px=640)
     targets = tile_targets(pool, choose_tiles(pool, Augmentation(rescale=1), 2000, 256, SeededRandom(0)), 200)
     sizes = (targets[:, 3:5] - targets[:, 1:3]).amax(1)
     assert np.histogram(sizes, [7, 9, 16, 32, 64, 128, 180, 220])[0].min() > 10

@@ -8,7 +8,7 @@ from PIL import Image
 
 from walnut_edge.errors import WalnutError
 from walnut_edge.images import read_image
-from walnut_training.data.dataset import Source, fingerprint, read_dataset, read_split
+from walnut_training.data.dataset import DataSource, fingerprint, read_dataset, read_split
 
 BOX = [[0.1, 0.2, 0.3, 0.6]]
 YOLO = "0 0.2 0.4 0.2 0.4\n"
@@ -43,7 +43,7 @@ def folder(tmp_path):
                 ).save(path)
             else:
                 path.write_text(text)
-        return Source(tmp_path, **options)
+        return DataSource(tmp_path, **options)
 
     return write
 
@@ -167,7 +167,7 @@ def test_boxes_drawn_without_the_exif_rotation_are_turned_with_the_picture(tmp_p
     pixels[20:60, 20:60], exif[0x0112] = 255, orientation
     Image.fromarray(pixels).save(tmp_path / f"a.{suffix}", exif=exif)
     (tmp_path / "a.xml").write_text(VOC)
-    [example] = read_split(Source(tmp_path), "all").examples
+    [example] = read_split(DataSource(tmp_path), "all").examples
     x1, y1, x2, y2 = (example.boxes[0] * (100, 200, 100, 200)).round().astype(int)
     assert read_image(example.path)[y1:y2, x1:x2].mean() > 240
 
@@ -193,7 +193,7 @@ def test_boxes_drawn_without_the_exif_rotation_are_turned_with_the_picture(tmp_p
         ({"a.txt": YOLO, "train.txt": "a", "val.txt": "a"}, "listed in both"),
         ({"a.txt": YOLO, "tags.csv": "a.jpg,back"}, "tags.csv:1: the first row"),
         ({"a.txt": YOLO, "obj_train_data/a.txt": YOLO}, "labelled twice"),
-        ({"a.txt": YOLO, "tags.CSV": "Row 4,,\npicture,light,x"}, "tags.CSV:1: the first row"),
+        ({"a.txt": YOLO, "tags.CSV": "PaperRow 4,,\npicture,light,x"}, "tags.CSV:1: the first row"),
         ({"a.txt": YOLO}, "one photograph"),
         ({"a.json": '{"shapes": []}'}, "no labels"),
     ],
@@ -230,7 +230,7 @@ def test_label_studio_gives_the_stored_size_with_upright_boxes(tmp_path):
     Image.new("RGB", (200, 100)).save(tmp_path / "a.jpg", exif=exif)
     file = json.loads(coco("a.jpg", bbox=[10, 40, 20, 80])) | {"info": {"contributor": "Label Studio"}}
     (tmp_path / "result.json").write_text(json.dumps(file))
-    np.testing.assert_allclose(read_split(Source(tmp_path), "all").examples[0].boxes, BOX, atol=1e-6)
+    np.testing.assert_allclose(read_split(DataSource(tmp_path), "all").examples[0].boxes, BOX, atol=1e-6)
 
 
 def test_names_that_are_not_utf8_can_be_recorded(folder):
@@ -238,6 +238,6 @@ def test_names_that_are_not_utf8_can_be_recorded(folder):
     files = pictures(f"{top}/a\udcba.jpg", f"{top}/b.jpg") | dict.fromkeys(
         (f"{top}/a\udcba.txt", f"{top}/b.txt"), YOLO
     )
-    data = read_dataset(Source(folder(files).root / top))
+    data = read_dataset(DataSource(folder(files).root / top))
     assert data.name == r"set\xba"
     assert fingerprint(data.train) != fingerprint(data.val.examples)

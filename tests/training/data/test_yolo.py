@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from walnut_edge.errors import WalnutError
-from walnut_training.data.dataset import Source, read_split
+from walnut_training.data.dataset import DataSource, read_split
 
 CLEAN = "0 0.5 0.5 0.2 0.4\n0 0.25 0.25 0.1 0.1\n"
 
@@ -18,7 +18,7 @@ def read(tmp_path):
         (tmp_path / "labels/train/a.b.txt").write_bytes(
             content.encode() if isinstance(content, str) else content
         )
-        return read_split(Source(tmp_path), "all").examples[0].boxes
+        return read_split(DataSource(tmp_path), "all").examples[0].boxes
 
     return boxes
 
@@ -79,7 +79,7 @@ def test_a_split_without_boxes_is_refused(read):
 def test_class_names(read, tmp_path, text, names):
     (tmp_path / "data.yaml").write_text(text)
     read(CLEAN)
-    assert read_split(Source(tmp_path), "all").classes == names
+    assert read_split(DataSource(tmp_path), "all").classes == names
 
 
 @pytest.mark.parametrize("text", ["", "names: nut", "names: {1: a}", "names: ["])

@@ -1,12 +1,13 @@
 import torch
 
-from walnut_training.nets.weights import ModelSpec, load_weights, save_weights, starting_model
+from walnut_training.nets.weights import load_weights, save_weights
 from walnut_training.recipes.recipe import Stage
+from walnut_training.train.start import starting_model
 
 
 def grown(start, **variant):
     stage = Stage(name="s", start="earlier", variant=variant, epochs=1)
-    return starting_model(stage, ModelSpec.of(stage, start.spec.classes, 96, start), start)
+    return starting_model(stage, start, start.spec.classes, 96)
 
 
 def test_a_widened_network_starts_with_the_same_outputs(untrained):

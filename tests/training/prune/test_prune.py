@@ -6,10 +6,10 @@ from walnut_training.export.onnx_file import export
 from walnut_training.nets.attention import ECA
 from walnut_training.nets.blocks import Conv
 from walnut_training.nets.weights import Model, load_weights, save_weights
-from walnut_training.prune.budget import Budget, budget_of
+from walnut_training.prune.budget import Budget
 from walnut_training.prune.channels import prune
 from walnut_training.recipes.recipe import Stage
-from walnut_training.train.prune_stage import accumulate_gradients
+from walnut_training.train.prune_stage import accumulate_gradients, budget_of
 
 
 def in_gflops(limit):
@@ -71,7 +71,7 @@ def test_dead_channels_go_first(untrained, pool, by):
             tensor.zero_()
     stage = Stage(name="s", network="plain", epochs=1, crop_px=64, batch=4)
     budget = in_gflops(network.gflops() - 0.01)
-    pruned = prune(network, budget, by, lambda twin: accumulate_gradients(twin, stage, pool))
+    pruned = prune(network, budget, by, lambda duplicate: accumulate_gradients(duplicate, stage, pool))
     assert widths(pruned)[0] == 16
     image = torch.rand(1, 3, 64, 64)
     torch.testing.assert_close(pruned(image), network(image), atol=1e-3, rtol=0)

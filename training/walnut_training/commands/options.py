@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from walnut_edge.errors import WalnutError
 
 if TYPE_CHECKING:
-    from walnut_training.data.dataset import Dataset, Source, Split
+    from walnut_training.data.dataset import Dataset, DataSource, Split
 
 
 def add_data_arguments(parser: argparse.ArgumentParser, several: bool = False) -> None:
@@ -24,10 +24,10 @@ def add_data_arguments(parser: argparse.ArgumentParser, several: bool = False) -
     parser.add_argument("--merge-classes", action="store_true", help="treat every class as walnut")
 
 
-def source(args: argparse.Namespace, root: Path | None = None) -> "Source":
-    from walnut_training.data.dataset import Source
+def source(args: argparse.Namespace, root: Path | None = None) -> "DataSource":
+    from walnut_training.data.dataset import DataSource
 
-    return Source(root or args.data, args.format, args.merge_classes)
+    return DataSource(root or args.data, args.format, args.merge_classes)
 
 
 def read_sets(args: argparse.Namespace) -> tuple["Dataset", tuple["Split", ...]]:

@@ -20,7 +20,7 @@ def run(args: argparse.Namespace) -> int:
     from walnut_training.data.training_data import TrainingData
     from walnut_training.recipes.recipe import read_recipe
     from walnut_training.train import distributed
-    from walnut_training.train.report import setbacks, stage_table
+    from walnut_training.train.report import stage_table, stage_warnings
     from walnut_training.train.run import Run
     from walnut_training.train.stage import follow_leader
 
@@ -33,6 +33,6 @@ def run(args: argparse.Namespace) -> int:
             return 0
         histories = Run(recipe, data, folder).finish()
     print(f"\n{stage_table(histories)}\nModels, weights and curves are in {folder}")
-    for warning in setbacks(histories):
+    for warning in stage_warnings(histories):
         complain(warning)
     return 0

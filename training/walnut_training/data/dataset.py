@@ -11,12 +11,12 @@ import numpy as np
 
 from walnut_edge.detect.results import printable
 from walnut_edge.errors import WalnutError
+from walnut_edge.labels import coco, voc, yolo
+from walnut_edge.labels.boxes import LabelBox, Labels
+from walnut_edge.labels.folder import DatasetFolder
+from walnut_edge.labels.splits import split_named
+from walnut_edge.labels.tags import read_tags
 from walnut_training.data.example import Example
-from walnut_training.data.labels import coco, voc, yolo
-from walnut_training.data.labels.boxes import Box, Labels
-from walnut_training.data.labels.folder import Folder
-from walnut_training.data.labels.splits import split_named
-from walnut_training.data.labels.tags import read_tags
 from walnut_training.data.splits import hold_out
 
 log = logging.getLogger(__name__)
@@ -26,7 +26,7 @@ LONE_CLASS = ("walnut",)  # This is a walnut detector, whatever the labels call 
 
 
 @dataclass(frozen=True)
-class Source:
+class DataSource:
     root: Path
     format: str | None = None  # The default is whichever is there.
     merge_classes: bool = False
@@ -49,12 +49,12 @@ class Dataset:
     classes: tuple[str, ...]
     train: list[Example]
     val: Split
-    held_out: bool = False  # `val` was chosen here, so it is known to have no lookalike in `train`.
+    held_out: bool = False  # `val` was chosen here, so it is known to have no near-duplicate in `train`.
 
 
-def read_dataset(source: Source) -> Dataset:
+def read_dataset(source: DataSource) -> Dataset:
     classes, splits = _read(source, "val")
-    name, held_out = source.name, _supply_val(source, splits)
+    name, held_out = source.name, _hold_out_if_no_val(source, splits)
     train, val = (_with_boxes(source, splits, split) for split in ("train", "val"))
     if len(classes) > 1:
         counts = np.bincount(np.concatenate([example.class_ids for example in train]), minlength=len(classes))
@@ -63,7 +63,7 @@ def read_dataset(source: Source) -> Dataset:
     return Dataset(name, classes, train, Split(f"{name}/val", classes, val), held_out)
 
 
-def read_extra_set(source: Source, classes: tuple[str, ...]) -> Split:
+def read_extra_set(source: DataSource, classes: tuple[str, ...]) -> Split:
     """The `train` split of a set that is mixed in with the main one. It may show no fruit at all."""
     own_classes, splits = _read(source, "train")
     if "train" not in splits:
@@ -76,25 +76,25 @@ def read_extra_set(source: Source, classes: tuple[str, ...]) -> Split:
     return Split(source.name, classes, splits["train"])
 
 
-def read_split(source: Source, split: str) -> Split:
-    """`all` is every labelled picture, whatever its split."""
+def read_split(source: DataSource, split: str) -> Split:
+    """Reads one split. `all` is every labelled picture, whatever its split."""
     split = split_named(split) or split
     classes, splits = _read(source, split)
     if split in ("train", "val"):
-        _supply_val(source, splits)
+        _hold_out_if_no_val(source, splits)
     return Split(f"{source.name}/{split}", classes, _with_boxes(source, splits, split))
 
 
 def fingerprint(examples: list[Example]) -> str:
-    """Changes with the images' names or labels, but not with where the folder is."""
+    """A hash of the pictures' names and labels. It does not depend on where their folder is."""
     digest = hashlib.sha256()
     for example in examples:
         digest.update(os.fsencode(example.path.stem) + example.boxes.tobytes() + example.class_ids.tobytes())
     return digest.hexdigest()[:16]
 
 
-def _read(source: Source, wanted: str) -> tuple[tuple[str, ...], dict[str, list[Example]]]:
-    folder = Folder(source.root, wanted, yolo=source.format in (None, "yolo"))
+def _read(source: DataSource, wanted: str) -> tuple[tuple[str, ...], dict[str, list[Example]]]:
+    folder = DatasetFolder(source.root, wanted, yolo=source.format in (None, "yolo"))
     labels = READERS[source.format or _format(folder)](folder)
     for picture in folder.pictures:
         if picture in labels.boxes:
@@ -117,7 +117,7 @@ def _read(source: Source, wanted: str) -> tuple[tuple[str, ...], dict[str, list[
     return LONE_CLASS if merged or len(names) < 2 else names, splits
 
 
-def _supply_val(source: Source, splits: dict[str, list[Example]]) -> bool:
+def _hold_out_if_no_val(source: DataSource, splits: dict[str, list[Example]]) -> bool:
     """Holds some of `train` out if there is no `val`, and says whether it did."""
     if "val" in splits or "train" not in splits:
         return False
@@ -127,7 +127,7 @@ def _supply_val(source: Source, splits: dict[str, list[Example]]) -> bool:
     return True
 
 
-def _format(folder: Folder) -> str:
+def _format(folder: DatasetFolder) -> str:
     found = [
         name
         for name, suffix in (("yolo", ".txt"), ("voc", ".xml"))
@@ -154,7 +154,7 @@ def _class_names(labels: Labels) -> tuple[str, ...]:
 
 
 def _example(
-    path: Path, boxes: list[Box], ids: dict[str, int], merged: bool, tags: tuple[str, ...]
+    path: Path, boxes: list[LabelBox], ids: dict[str, int], merged: bool, tags: tuple[str, ...]
 ) -> Example:
     boxes = list({(ids[box.name], box.corners): box for box in boxes}.values())  # without repeats
     return Example(
@@ -166,7 +166,7 @@ def _example(
     )
 
 
-def _with_boxes(source: Source, splits: dict[str, list[Example]], split: str) -> list[Example]:
+def _with_boxes(source: DataSource, splits: dict[str, list[Example]], split: str) -> list[Example]:
     if split not in splits:
         raise WalnutError(f"{source.root}: no labelled pictures in a split called {split}")
     if not any(len(example.boxes) for example in splits[split]):

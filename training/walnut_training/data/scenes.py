@@ -4,12 +4,12 @@ from pathlib import Path
 
 import cv2
 import numpy as np
-from tqdm import trange
 
 from walnut_edge.common.files import write_whole
+from walnut_edge.common.progress import with_progress
 from walnut_edge.labels.prelabels import yolo_lines
 from walnut_edge.synthetic import render_ground, render_scene
-from walnut_training.data.dataset import Source, read_split
+from walnut_training.data.dataset import DataSource, read_split
 from walnut_training.data.example import Example
 from walnut_training.data.tiles import FINE_JPEG
 
@@ -22,7 +22,7 @@ def rendered_examples(root: Path, count: int, side_px: int) -> list[Example]:
     images, labels = root / "images" / "train", root / "labels" / "train"
     for folder in (images, labels):
         folder.mkdir(parents=True, exist_ok=True)
-    for index in trange(count, desc="rendering", unit="scene", leave=False, disable=None):
+    for index in with_progress(range(count), "rendering", "scene"):
         label = labels / f"{index:06}.txt"
         if label.exists():
             continue
@@ -31,6 +31,6 @@ def rendered_examples(root: Path, count: int, side_px: int) -> list[Example]:
         render = render_ground if (index + 1) % GROUND_EVERY == 0 else render_scene
         scene = render(rng, side_px, side_px, float(min(nut_px, side_px / 2)))
         (images / f"{index:06}.jpg").write_bytes(cv2.imencode(".jpg", scene.image, FINE_JPEG)[1].tobytes())
-        # The label appears last and whole, so a scene that has one is complete.
+        # Write the label last: its presence marks the scene as complete.
         write_whole(label, yolo_lines(scene.boxes / np.float32(side_px), [0] * len(scene.boxes)))
-    return read_split(Source(root), "all").examples[:count]
+    return read_split(DataSource(root), "all").examples[:count]

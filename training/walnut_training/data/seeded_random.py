@@ -7,7 +7,7 @@ from torch import Tensor
 
 
 class SeededRandom:
-    """Each method returns a tensor of the shape given, on the device given."""
+    """A seeded random generator. Each method returns a tensor of the shape given, on the device given."""
 
     def __init__(self, seed: int, device: torch.device | str = "cpu") -> None:
         self._generator = torch.Generator(device).manual_seed(seed)

@@ -6,9 +6,9 @@ import re
 from collections import Counter, defaultdict
 
 from walnut_edge.errors import WalnutError
+from walnut_edge.labels.names import UPLOAD_PREFIX
 from walnut_training.data.example import Example
-from walnut_training.data.labels.names import UPLOAD_PREFIX
-from walnut_training.data.lookalikes import lookalikes
+from walnut_training.data.near_duplicates import near_duplicates
 
 log = logging.getLogger(__name__)
 
@@ -19,7 +19,7 @@ _ROBOFLOW_SUFFIX = re.compile(r"(_(jpe?g|png|webp|tiff?|bmp))?\.rf\..*", re.IGNO
 
 
 def hold_out(examples: list[Example]) -> tuple[list[Example], list[Example]]:
-    """Train and val. A photograph's tiles, copies and near-duplicates all go to the same one."""
+    """Splits pictures into train and val. A photograph's tiles, copies and near-duplicates stay together."""
     names = _photographs([example.path.stem for example in examples])
     joined = {name: name for name in names}
 
@@ -29,7 +29,7 @@ def hold_out(examples: list[Example]) -> tuple[list[Example], list[Example]]:
             name = joined[name]
         return name
 
-    for a, b in lookalikes([example.path for example in examples]):
+    for a, b in near_duplicates([example.path for example in examples]):
         first, second = sorted((leader(names[a]), leader(names[b])))
         joined[second] = first
     groups = defaultdict(list)
@@ -57,17 +57,20 @@ def hold_out(examples: list[Example]) -> tuple[list[Example], list[Example]]:
 
 def warn_of_leaks(train: list[Example], val: list[Example]) -> None:
     paths = [example.path for example in train + val]
-    leaks = {paths[b]: paths[a] for a, b in lookalikes(paths) if a < len(train) <= b}
-    for leak, twin in list(leaks.items())[:1]:
+    leaks = {paths[b]: paths[a] for a, b in near_duplicates(paths) if a < len(train) <= b}
+    for leak, duplicate in list(leaks.items())[:1]:
         log.warning(
             "%d of %d val pictures nearly duplicate or overlap one in train, so scores will be too high: "
             "%s and %s, for one",
-            *(len(leaks), len(val), leak, twin),
+            *(len(leaks), len(val), leak, duplicate),
         )
 
 
 def _photographs(stems: list[str]) -> list[str]:
-    """What each picture was cut from, by its name. Grouping too much is safe, as long as groups are left."""
+    """Guesses from each picture's name which photograph it was cut from.
+
+    Grouping too many together is safe, as long as several groups are left.
+    """
     stems = [_ROBOFLOW_SUFFIX.sub("", UPLOAD_PREFIX.sub("", stem)) for stem in stems]
     names = [""] * len(stems)
     for fields in (4, 2, 1, 0):

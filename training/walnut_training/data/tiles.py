@@ -1,18 +1,18 @@
-"""Large photographs, whose fruit would vanish if they were shrunk to the model's input, as tiles."""
+"""Cuts large photographs of small fruit into tiles to train on."""
 
 import hashlib
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import closing
-from itertools import product
 from pathlib import Path
 
 import cv2
 import numpy as np
-from numpy.typing import NDArray
 
 from walnut_edge.common.files import write_whole
 from walnut_edge.common.parallel import in_order, share_cores
+from walnut_edge.detect.overlap import areas
+from walnut_edge.detect.tiling import tile_grid
 from walnut_edge.images import read_header, read_image
 from walnut_training.data.example import MIN_VISIBLE, Example
 
@@ -52,15 +52,12 @@ def windows(example: Example, scale: float, input_px: int) -> Iterator[tuple[Win
     """Windows of one size that cover the picture, each with the boxes that show in it."""
     width, height, _ = read_header(example.path)
     side = round(input_px / scale)
-    xs, ys = (
-        np.linspace(0, max(length - side, 0), math.ceil(length / side)).astype(int).tolist()
-        for length in (width, height)
-    )
-    boxes = example.boxes * (width, height, width, height)
-    for y, x in product(ys, xs):
+    boxes = example.boxes * np.array((width, height) * 2, np.float32)
+    for tile in tile_grid((height, width), side):
         w, h = min(side, width), min(side, height)
+        x, y = tile.window[2] - w, tile.window[3] - h  # The last tile of a row or column is made whole.
         cut = (boxes - (x, y, x, y)).clip(0, (w, h, w, h))
-        kept = _areas(cut) > MIN_VISIBLE * _areas(boxes)
+        kept = areas(cut) > MIN_VISIBLE * areas(boxes)
         fractions = (cut[kept] / (w, h, w, h)).astype(np.float32)
         yield (x, y, x + w, y + h), Example(example.path, fractions, example.class_ids[kept])
 
@@ -94,7 +91,3 @@ def tiled(
     jobs = zip(examples, tiling_scales(examples, input_px, fruit_px), strict=True)
     with closing(in_order(cut, jobs, share_cores(len(examples))[0])) as futures:
         return [tile for future in futures for tile in future.result()]
-
-
-def _areas(boxes: NDArray[np.floating]) -> NDArray[np.floating]:
-    return (boxes[:, 2:] - boxes[:, :2]).prod(1)

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import torch
 
+from walnut_edge.labels.folder import RUN_LOCK
 from walnut_training.data.dataset import Dataset, Split, fingerprint
-from walnut_training.data.labels.folder import RUN_LOCK
 from walnut_training.data.pool import PhotographSet, Pool
 from walnut_training.data.scenes import rendered_examples
 from walnut_training.data.tiles import tiled

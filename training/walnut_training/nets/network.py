@@ -38,11 +38,11 @@ class Network(nn.Module):
 
     def fused(self) -> "Network":
         """A frozen copy for inference, with batch norms and skip connections folded away."""
-        twin = copy.deepcopy(self).eval()
-        for module in list(twin.modules()):
+        fused = copy.deepcopy(self).eval()
+        for module in list(fused.modules()):
             if isinstance(module, Conv):
                 module.fuse()
-        return twin.requires_grad_(False)
+        return fused.requires_grad_(False)
 
     def parameter_count(self) -> int:
         return sum(parameter.numel() for parameter in self.parameters())

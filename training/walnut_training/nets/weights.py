@@ -6,7 +6,7 @@ pruned network comes back pruned.
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, Self
+from typing import Literal
 
 import safetensors.torch
 import torch
@@ -15,13 +15,11 @@ from torch import Tensor, nn
 
 from walnut_edge.common.files import write_whole
 from walnut_edge.common.settings import Table
-from walnut_edge.common.validation import first_fault
 from walnut_edge.detect.contract import METADATA_KEY
 from walnut_edge.detect.shipped import MODELS_DIR
 from walnut_edge.errors import WalnutError
 from walnut_training.nets.designs import Design, NetworkName, Variant, design
 from walnut_training.nets.network import Network
-from walnut_training.recipes.recipe import Stage
 
 
 class ModelSpec(Table):
@@ -34,26 +32,6 @@ class ModelSpec(Table):
     input_px: int
     fruit_px: tuple[float, float]
     training_data: str
-
-    @classmethod
-    def of(
-        cls,
-        stage: Stage,
-        classes: tuple[str, ...],
-        input_px: int,
-        start: "Model | None" = None,
-        data: str = "",
-    ) -> Self:
-        named = start.spec if start else stage
-        assert named.network
-        return cls(
-            network=named.network,
-            variant={**named.variant, **stage.variant},
-            classes=classes,
-            input_px=input_px,
-            fruit_px=stage.augment.fruit_px,
-            training_data=data,
-        )
 
     def design(self) -> Design:
         return design(self.network, self.variant)
@@ -80,19 +58,6 @@ class Model:
 def build_model(spec: ModelSpec) -> Model:
     """A model with random weights."""
     return Model(spec.design().build(len(spec.classes)), spec)
-
-
-def starting_model(stage: Stage, spec: ModelSpec, start: Model | None) -> Model:
-    """A stage's network before any pruning: random, or that of `start`, or a variant grown from that."""
-    if start and not stage.variant:
-        return Model(start.network, spec)
-    try:
-        model = build_model(spec)
-    except ValidationError as error:
-        raise WalnutError(f"variant of {spec.network}: {first_fault(error)}") from None
-    if start:
-        transfer_weights(start.network, model.network)
-    return model
 
 
 @torch.no_grad()

@@ -10,7 +10,6 @@ from walnut_edge.detect.runtime import OnnxRuntime
 from walnut_training.export.graph import float_graph
 from walnut_training.export.quantise import quantise
 from walnut_training.nets.network import Network
-from walnut_training.recipes.recipe import Stage
 
 TIMED_RUNS = 15
 
@@ -22,12 +21,12 @@ class Budget:
     cost: Callable[[Network], float]
 
 
-def budget_of(stage: Stage, input_px: int) -> Budget | None:
-    if stage.prune_to_gflops:
-        return Budget(stage.prune_to_gflops, "GFLOPs", lambda network: network.gflops(input_px))
-    if stage.prune_to_ms:
-        return Budget(stage.prune_to_ms, "ms", lambda network: latency_ms(network, input_px, stage.precision))
-    return None
+def gflops_budget(limit: float, input_px: int) -> Budget:
+    return Budget(limit, "GFLOPs", lambda network: network.gflops(input_px))
+
+
+def latency_budget(limit_ms: float, input_px: int, precision: str) -> Budget:
+    return Budget(limit_ms, "ms", lambda network: latency_ms(network, input_px, precision))
 
 
 def latency_ms(network: Network, input_px: int, precision: str) -> float:

@@ -19,7 +19,7 @@ BLOCK = 16  # Vector kernels work on this many channels at once, so removing few
 
 
 class _Widthless(tp.BasePruningFunc):  # type: ignore[misc]
-    """ECA has no weights per channel. Left untold, torch-pruning would never prune the layer before it."""
+    """Tells torch-pruning that ECA has no weights per channel. Otherwise it never prunes the layer before."""
 
     def prune_out_channels(self, layer: nn.Module, idxs: Sequence[int]) -> nn.Module:
         return layer
@@ -37,7 +37,7 @@ Block = tuple[str, list[int]]  # a convolution's name, and some of its output ch
 def prune(
     network: Network, budget: Budget, by: PruneBy = "lamp", backward: Callable[[Network], None] | None = None
 ) -> Network:
-    """A copy that is within the budget. It must be fitted again before it is any use.
+    """Returns a pruned copy that is within the budget. It must be trained again before it is any use.
 
     `backward` leaves the loss's gradients in a network, which `taylor` ranks by.
     """
@@ -60,7 +60,7 @@ def check_reach(network: Network, budget: Budget) -> None:
 def _least_important_first(
     network: Network, by: PruneBy, backward: Callable[[Network], None] | None = None
 ) -> list[Block]:
-    """Every block that can go. Each layer keeps its best one."""
+    """Ranks the blocks of channels that may be removed. Each layer keeps its most important block."""
     network, graph = _traced(network)
     if by == "taylor":
         assert backward
@@ -75,7 +75,7 @@ def _least_important_first(
     ranked = []
     for root, group in _groups(network, graph):
         scores: Tensor = importance(group)
-        # Importance alone levels all widths, so most of its cuts fall on wide layers that cost little.
+        # Divide by the work saved: importance alone would mostly cut wide layers that cost little.
         saved = sum(work.get(dependency.target.module, 0) for dependency, _ in group) / root.out_channels
         for channels in scores.argsort().split(BLOCK)[:-1]:
             ranked.append((float(scores[channels].sum()) / saved**0.5, names[root], channels.tolist()))

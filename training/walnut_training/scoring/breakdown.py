@@ -22,7 +22,10 @@ Mask = NDArray[np.bool_]
 
 @dataclass(frozen=True)
 class Group:
-    """In percentages. A wrong box has no label to take a tag from, so a tag on boxes has only misses."""
+    """The scores of one group of fruit, as percentages.
+
+    A wrong box has no label to take a tag from, so a group of tagged boxes counts only misses.
+    """
 
     kind: Kind
     name: str
@@ -43,7 +46,7 @@ class Group:
 
 
 def break_down(result: Evaluation, threshold: float) -> list[Group]:
-    """The first group is everything. A group with neither fruit nor boxes is left out."""
+    """Scores each group. The first is everything. A group with neither fruit nor boxes is left out."""
     groups = (_score(result, threshold, *members) for members in _members(result))
     return [group for group in groups if group.fruit or group.wrong]
 
@@ -53,9 +56,8 @@ def _members(result: Evaluation) -> Iterator[tuple[Kind, str, Mask, Mask | None]
     truth, found, examples = result.truth, result.found, result.split.examples
     yield "all", "", np.ones(len(truth), bool), np.ones(len(found), bool)
     own = truth.sizes_px.round(2)
-    theirs = np.where(
-        result.matches >= 0, own[result.matches], found.sizes_px
-    )  # A right box goes with its fruit.
+    # A right box is grouped by its fruit's size, and not its own.
+    theirs = np.where(result.matches >= 0, own[result.matches], found.sizes_px)
     for low, high in pairwise(SIZES_PX):
         name = f"{low} to {high} px" if high < math.inf else f"{low} px and over"
         yield "size", name, (low <= own) & (own < high), (low <= theirs) & (theirs < high)
@@ -104,7 +106,7 @@ def _score(
 
 
 def _curve(scores: NDArray[np.float64], hits: Mask, fruit: int) -> tuple[float, ...]:
-    """COCO's: at each recall, the best precision at that recall or more."""
+    """The precision-recall curve as COCO has it: at each recall, the best precision from there on."""
     right = hits[(-scores).argsort(kind="stable")].cumsum()
     precision = np.append(right / np.arange(1, len(right) + 1), 0)
     best = np.maximum.accumulate(precision[::-1])[::-1]

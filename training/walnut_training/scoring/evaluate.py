@@ -30,7 +30,7 @@ CHUNK = 64  # fruit
 
 
 @dataclass(frozen=True)
-class Boxes:
+class BoxTable:
     """A row for each box of every picture."""
 
     images: NDArray[np.intp]
@@ -54,8 +54,8 @@ class Boxes:
 @dataclass(frozen=True)
 class Evaluation:
     split: Split
-    truth: Boxes
-    found: Boxes
+    truth: BoxTable
+    found: BoxTable
     matches: NDArray[np.intp]  # for each box found, the row of `truth` that it matched at IoU 0.5, or -1
     map50: float
     map50_95: float
@@ -101,10 +101,10 @@ def evaluate(detector: RuntimeDetector, split: Split, lowest_score: float = LOWE
         own, theirs = (chunks + chunk for chunk in _chunks(labelled, boxes))
         chunks += len(labelled) // CHUNK + 1
         n, m = len(labelled), len(boxes)
-        truths.append(Boxes(np.full(n, number), labelled, example.class_ids, np.zeros(n), own))
+        truths.append(BoxTable(np.full(n, number), labelled, example.class_ids, np.zeros(n), own))
         scores = result.scores + _tie_breakers(boxes)
-        founds.append(Boxes(np.full(m, number), boxes, class_ids[result.class_ids], scores, theirs))
-    truth, found = Boxes.join(truths), Boxes.join(founds)
+        founds.append(BoxTable(np.full(m, number), boxes, class_ids[result.class_ids], scores, theirs))
+    truth, found = BoxTable.join(truths), BoxTable.join(founds)
     if not len(truth):
         raise WalnutError("these images have no labelled fruit to score against")
 
@@ -178,7 +178,7 @@ def _xywh(corners: NDArray[Any]) -> NDArray[Any]:
     return np.hstack([corners[:, :2], corners[:, 2:] - corners[:, :2]])
 
 
-def _coco(boxes: Boxes, chunks: int, classes: int) -> COCO:
+def _coco(boxes: BoxTable, chunks: int, classes: int) -> COCO:
     columns = (
         column.tolist() for column in (boxes.chunks, boxes.class_ids, _xywh(boxes.corners), boxes.scores)
     )

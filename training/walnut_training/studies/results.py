@@ -13,21 +13,21 @@ from walnut_edge.common.text_table import table
 from walnut_edge.detect.contract import ModelInfo
 from walnut_edge.images import read_image
 from walnut_training.data.dataset import Dataset
-from walnut_training.studies.study import Row
+from walnut_training.studies.study import PaperRow
 
 TIMED_FRAMES = 10
 TIMED_THREADS = 2
 
 
 @dataclass(frozen=True)
-class Measured:
-    paper: Row
+class RowResult:
+    paper: PaperRow
     info: ModelInfo
     network_ms: float
     map50s: list[float]  # one for each seed; none if it is untrained
 
 
-def measure(rows: dict[str, Row], seeds: Sequence[dict[str, Path]], data: Dataset) -> list[Measured]:
+def measure(rows: dict[str, PaperRow], seeds: Sequence[dict[str, Path]], data: Dataset) -> list[RowResult]:
     """From each seed's model files. The first seed's are timed, in turns."""
     detectors = {path: Detector(path, TIMED_THREADS) for path in {seeds[0][name] for name in rows}}
     subjects = {path: Subject(path.stem, TIMED_THREADS, each.detect) for path, each in detectors.items()}
@@ -43,11 +43,11 @@ def measure(rows: dict[str, Row], seeds: Sequence[dict[str, Path]], data: Datase
             *(Detector(files[name], 1).info.accuracy for files in seeds[1:]),
         ]
         network_ms = median(subjects[path].stages_ms["network"])
-        measured.append(Measured(row, detectors[path].info, network_ms, [s.map50 for s in scores if s]))
+        measured.append(RowResult(row, detectors[path].info, network_ms, [s.map50 for s in scores if s]))
     return measured
 
 
-def results_table(measured: Sequence[Measured]) -> str:
+def results_table(measured: Sequence[RowResult]) -> str:
     def beside(ours: str, paper: float | None) -> str:
         return ours if paper is None else f"{ours} ({paper:g})"
 
@@ -70,7 +70,7 @@ def results_table(measured: Sequence[Measured]) -> str:
     return table(rows)
 
 
-def plot_results(title: str, measured: Sequence[Measured], path: Path) -> None:
+def plot_results(title: str, measured: Sequence[RowResult], path: Path) -> None:
     figure = Figure(figsize=(12, 1.5 + 0.35 * len(measured)), layout="constrained")
     ours, theirs, times = figure.subplots(1, 3, sharey=True)
     for place, row in enumerate(measured):

@@ -13,7 +13,7 @@ STUDIES = Path(__file__).parent
 SEED_STRIDE = 100
 
 
-class Row(Table):
+class PaperRow(Table):
     """A stage's name in the table, and the paper's figures where it prints them."""
 
     label: str
@@ -24,7 +24,7 @@ class Row(Table):
 
 class Study(Recipe):
     title: str
-    rows: dict[str, Row]  # by stage. Other stages only lead up to these.
+    rows: dict[str, PaperRow]  # by stage. Other stages only lead up to these.
 
     @model_validator(mode="after")
     def _rows_are_stages(self) -> Self:

@@ -9,9 +9,10 @@ from walnut_training.data.dataset import Dataset
 from walnut_training.data.pool import PhotographSet, Pool
 from walnut_training.export.onnx_file import export_unscored
 from walnut_training.nets.network import Network
-from walnut_training.nets.weights import Model, ModelSpec, load_for, starting_model
+from walnut_training.nets.weights import Model, load_for
 from walnut_training.recipes.recipe import Recipe, Stage
 from walnut_training.train.prune_stage import pruned_for
+from walnut_training.train.start import starting_model
 
 
 def untrained_files(recipe: Recipe, data: Dataset, folder: Path) -> dict[str, Path]:
@@ -30,12 +31,12 @@ def untrained_files(recipe: Recipe, data: Dataset, folder: Path) -> dict[str, Pa
         shape = stage.model_dump_json(
             include={"network", "variant", "start", "prune_to_gflops", "prune_to_ms", "prune_by", "precision"}
         )
-        if (twin := made.setdefault(shape, stage.name)) != stage.name:
-            models[stage.name], files[stage.name] = models[twin], files[twin]
+        if (first := made.setdefault(shape, stage.name)) != stage.name:
+            models[stage.name], files[stage.name] = models[first], files[first]
             continue
         torch.manual_seed(stage.seed)
         start = models.get(stage.start) or load_for(stage.start, data.classes) if stage.start else None
-        model = starting_model(stage, ModelSpec.of(stage, data.classes, recipe.input_px, start), start)
+        model = starting_model(stage, start, data.classes, recipe.input_px)
         if stage.network or stage.variant:
             _settle_norms(model.network, small, pool)
         if (network := pruned_for(small, model.network, pool, recipe.input_px)) is not model.network:

@@ -1,4 +1,4 @@
-"""Distillation, as loss terms. They need no labels, so they also teach on fruit that nobody boxed."""
+"""Knowledge distillation, as loss terms. They need no labels, so they also teach on unboxed fruit."""
 
 from collections.abc import Sequence
 
@@ -13,7 +13,7 @@ CONFIDENT = 0.05  # Below this score, the teacher's box is not worth copying.
 
 
 def can_teach(teacher: Sequence[Level], student: Sequence[Level]) -> bool:
-    """Level by level, the student needs the teacher's cells, and either its anchors or only one."""
+    """Whether each level of the student has the teacher's cells, and either its anchors or only one."""
     return len(teacher) == len(student) and all(
         theirs == own or (theirs.stride_px == own.stride_px and len(own.anchors_px) == 1)
         for theirs, own in zip(teacher, student, strict=True)

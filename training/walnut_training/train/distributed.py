@@ -31,7 +31,7 @@ class Job:
 
 @contextmanager
 def process_group(device_type: str) -> Iterator[torch.device]:
-    """This process's device. Without torchrun it trains alone."""
+    """Joins torchrun's process group, if there is one, and yields this process's device."""
     if int(os.environ.get("WORLD_SIZE", 1)) == 1:
         yield torch.device(device_type)
         return
@@ -56,7 +56,7 @@ def world_size() -> int:
 
 
 def send(job: Job | None) -> None:
-    """From the leader. None dismisses the others."""
+    """Sends a job from the leader to the other processes. None tells them to stop."""
     if world_size() > 1:
         distributed.broadcast_object_list([job])
 

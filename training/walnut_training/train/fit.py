@@ -1,4 +1,4 @@
-"""The one fit loop."""
+"""The training loop."""
 
 import copy
 import math
@@ -10,8 +10,8 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
-from tqdm import tqdm
 
+from walnut_edge.common.progress import with_progress
 from walnut_edge.detect.contract import Accuracy
 from walnut_edge.errors import WalnutError
 from walnut_training.data.batches import BatchSettings, make_batch
@@ -95,9 +95,7 @@ class Fit:
 
     def _epoch(self, number: int) -> dict[str, float]:
         steps = range((number - 1) * self._steps_an_epoch, number * self._steps_an_epoch)
-        shown = tqdm(
-            steps, self._stage.name, leave=False, delay=1, disable=True if distributed.rank() else None
-        )
+        shown = steps if distributed.rank() else with_progress(steps, self._stage.name, "step")
         seen = [self._step(step) for step in shown]
         losses = {name: float(torch.stack([terms[name] for terms in seen]).mean()) for name in seen[0]}
         if not all(map(math.isfinite, losses.values())):

@@ -3,12 +3,13 @@
 from collections.abc import Collection
 
 from walnut_edge.errors import WalnutError
-from walnut_training.nets.weights import Model, ModelSpec, find_weights, load_for, starting_model
-from walnut_training.prune.budget import budget_of
+from walnut_training.nets.weights import Model, find_weights, load_for
 from walnut_training.prune.channels import check_reach
 from walnut_training.recipes.recipe import Recipe
 from walnut_training.train import distributed
 from walnut_training.train.distillation import can_teach
+from walnut_training.train.prune_stage import budget_of
+from walnut_training.train.start import starting_model
 
 
 def check_recipe(recipe: Recipe, classes: tuple[str, ...], started: Collection[str] = ()) -> None:
@@ -23,7 +24,7 @@ def check_recipe(recipe: Recipe, classes: tuple[str, ...], started: Collection[s
 
     for stage in recipe.stages:
         start = known(stage.start) if stage.start else None
-        model = starting_model(stage, ModelSpec.of(stage, classes, recipe.input_px, start), start)
+        model = starting_model(stage, start, classes, recipe.input_px)
         models[stage.name], ceilings[stage.name] = model, dict(ceilings.get(str(stage.start), {}))
         try:
             if stage.distil and not can_teach(

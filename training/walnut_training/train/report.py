@@ -42,7 +42,7 @@ def stage_table(histories: dict[str, History]) -> str:
     return table(rows)
 
 
-def setbacks(histories: dict[str, History]) -> Iterator[str]:
+def stage_warnings(histories: dict[str, History]) -> Iterator[str]:
     """A warning for each stage that is useless, or worse than the model that it fine-tuned."""
     for name, history in histories.items():
         before, after = (info.accuracy if info else None for info in (history.start, history.exported))

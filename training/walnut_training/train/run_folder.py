@@ -10,7 +10,7 @@ from typing import Any
 
 from walnut_edge.common.files import write_whole
 from walnut_edge.errors import WalnutError
-from walnut_training.data.labels.folder import RUN_LOCK
+from walnut_edge.labels.folder import RUN_LOCK
 from walnut_training.recipes.recipe import Stage
 from walnut_training.train.history import History
 

@@ -16,11 +16,9 @@ from walnut_training.export.onnx_file import export, with_scores
 from walnut_training.nets.network import Network
 from walnut_training.nets.weights import (
     Model,
-    ModelSpec,
     load_for,
     load_weights,
     save_weights,
-    starting_model,
 )
 from walnut_training.recipes.recipe import FillLabels, Stage
 from walnut_training.scoring.evaluate import evaluate
@@ -30,6 +28,7 @@ from walnut_training.train.fit import Fit
 from walnut_training.train.history import History
 from walnut_training.train.prune_stage import pruned_for
 from walnut_training.train.run_folder import StageFolder
+from walnut_training.train.start import starting_model
 from walnut_training.train.teacher_labels import missing_labels, torch_detector
 
 FindWeights = Callable[[str], Path]  # from the name of an earlier stage, of shipped weights or of a file
@@ -104,8 +103,9 @@ def _start(stage: Stage, data: TrainingData, find_weights: FindWeights) -> Model
     seen = start.spec.training_data.split("; ") if start else []
     seen += [f"{split.name}/train ({len(split.examples)} images)" for split in data.sets]
     seen += ["rendered walnut canopies"] if stage.augment.rendered else []
-    spec = ModelSpec.of(stage, data.main.classes, data.recipe.input_px, start, "; ".join(dict.fromkeys(seen)))
-    return starting_model(stage, spec, start)
+    return starting_model(
+        stage, start, data.main.classes, data.recipe.input_px, "; ".join(dict.fromkeys(seen))
+    )
 
 
 def _teacher_labels(settings: FillLabels, data: TrainingData, find_weights: FindWeights) -> list[Tensor]:

@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
-from tqdm import tqdm
 
 from walnut_edge.common.files import write_whole
+from walnut_edge.common.progress import with_progress
 from walnut_edge.detect.detector import RuntimeDetector
 from walnut_edge.detect.merge import merge_scales
 from walnut_edge.detect.overlap import areas, shared_areas
@@ -62,7 +62,7 @@ def missing_labels(teacher: RuntimeDetector, photographs: PhotographSet, cache: 
     cache.mkdir(parents=True, exist_ok=True)
     return [
         torch.from_numpy(_unlabelled(_teacher_boxes(teacher, example.path, scale, cache), example.boxes))
-        for example in tqdm(examples, "labelling", leave=False, delay=1, disable=None)
+        for example in with_progress(examples, "labelling", "picture")
     ]
 
 

@@ -22,7 +22,7 @@ BACKGROUND_SCALES = (0.15, 1.4)  # of rescaled tiles that are not placed on a fr
 OVERSIZE = 1.4  # Fruit that is this much larger than `fruit_px` allows is masked.
 
 
-class Tiles(NamedTuple):
+class MosaicTiles(NamedTuple):
     """One row for each tile of a batch. Pairs are x then y."""
 
     crop: Tensor  # (T,)
@@ -36,7 +36,9 @@ class Tiles(NamedTuple):
     from_thumbnail: Tensor  # (T,)
 
 
-def choose_tiles(pool: Pool, settings: Augmentation, batch: int, crop_px: int, random: SeededRandom) -> Tiles:
+def choose_tiles(
+    pool: Pool, settings: Augmentation, batch: int, crop_px: int, random: SeededRandom
+) -> MosaicTiles:
     image, rescale_share = pool.sample(settings, batch, 4, random)  # (B, 4) and (B, 1)
     full = pool.sides[image]
 
@@ -72,10 +74,10 @@ def choose_tiles(pool: Pool, settings: Augmentation, batch: int, crop_px: int, r
     )
     crop = torch.arange(batch)[:, None].expand(-1, 4)
     fields = (crop, image, corner, window, place, size, flip, random.chance(0.7, batch, 4), from_thumbnail)
-    return Tiles(*(field[room.amin(-1) > 0].long() for field in fields))
+    return MosaicTiles(*(field[room.amin(-1) > 0].long() for field in fields))
 
 
-def tile_targets(pool: Pool, tiles: Tiles, largest_px: float) -> Tensor:
+def tile_targets(pool: Pool, tiles: MosaicTiles, largest_px: float) -> Tensor:
     """(M, 7) crop, x1, y1, x2, y2, class, confidence.
 
     A fruit that is oversize, or of which only a sliver is in its tile, is masked with a confidence of 0.
@@ -98,7 +100,7 @@ def visible(left: Tensor, whole: Tensor) -> Tensor:
     return (left.prod(-1) > MIN_VISIBLE * whole.prod(-1)) & (left.amin(-1) >= MIN_SIDE_PX)
 
 
-def paint_tiles(pool: Pool, tiles: Tiles, batch: int, crop_px: int) -> Tensor:
+def paint_tiles(pool: Pool, tiles: MosaicTiles, batch: int, crop_px: int) -> Tensor:
     """(B, 3, S, S) uint8 BGR, channels last."""
     images = pool.images(tiles.image.tolist())
     crops = torch.full((batch, crop_px, crop_px, 3), PAD_VALUE, dtype=torch.uint8, device=pool.device)

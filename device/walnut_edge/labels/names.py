@@ -6,6 +6,6 @@ import unicodedata
 UPLOAD_PREFIX = re.compile(r"^([0-9a-f]{8}(-|__))+")  # Label Studio's
 
 
-def composed(name: str) -> str:
-    """macOS stores an accent apart from its letter, and most tools do not."""
+def to_nfc(name: str) -> str:
+    """Joins accents to their letters. macOS stores them apart, and most tools do not."""
     return unicodedata.normalize("NFC", name)

@@ -3,13 +3,13 @@
 from pathlib import Path
 
 from walnut_edge.errors import WalnutError
-from walnut_training.data.labels.boxes import OVERHANG, Box, Labels, read_lines
-from walnut_training.data.labels.folder import Folder
+from walnut_edge.labels.boxes import OVERHANG, LabelBox, Labels, read_lines
+from walnut_edge.labels.folder import DatasetFolder
 
 _NAME_LISTS = ("classes.txt", "obj.names", "_darknet.labels")  # LabelImg and Label Studio; CVAT; Roboflow
 
 
-def label_files(folder: Folder) -> list[Path]:
+def label_files(folder: DatasetFolder) -> list[Path]:
     return [
         path
         for path in folder.files(".txt")
@@ -18,11 +18,11 @@ def label_files(folder: Folder) -> list[Path]:
     ]
 
 
-def read(folder: Folder) -> Labels:
+def read(folder: DatasetFolder) -> Labels:
     labels, shared = Labels(), None
-    if description := folder.description:
-        labels.names, labels.keep_unused = list(description.names), True
-        shared = description.path, description.names
+    if data_yaml := folder.data_yaml:
+        labels.names, labels.keep_unused = list(data_yaml.names), True
+        shared = data_yaml.path, data_yaml.names
     lists: dict[Path, tuple[Path, list[str]] | None] = {}
     for source, picture in folder.pair(label_files(folder), labels):
         if source.parent not in lists:
@@ -43,7 +43,7 @@ def _nearest_names(source: Path, root: Path) -> tuple[Path, list[str]] | None:
     return None
 
 
-def _parse(line: str, place: str, names: tuple[Path, list[str]] | None) -> Box:
+def _parse(line: str, place: str, names: tuple[Path, list[str]] | None) -> LabelBox:
     try:
         class_id, *values = map(float, line.split())
     except ValueError:
@@ -63,4 +63,4 @@ def _parse(line: str, place: str, names: tuple[Path, list[str]] | None) -> Box:
         corners = (x - w / 2, y - h / 2, x + w / 2, y + h / 2)
     else:
         corners = (min(values[::2]), min(values[1::2]), max(values[::2]), max(values[1::2]))
-    return Box(names[1][int(class_id)] if names else f"{class_id:.0f}", corners)
+    return LabelBox(names[1][int(class_id)] if names else f"{class_id:.0f}", corners)

@@ -21,7 +21,7 @@ BUCKET_DEPTH = 8
 MIN_STEP = 1.5  # grey levels between neighbours. Sky and black all look alike, and prove nothing.
 
 
-def lookalikes(paths: Sequence[Path]) -> Iterator[tuple[int, int]]:
+def near_duplicates(paths: Sequence[Path]) -> Iterator[tuple[int, int]]:
     """Pairs of indices, the earlier first. It decodes every picture, so it also finds any that is damaged."""
     buckets: defaultdict[tuple[int, int], list[tuple[int, int]]] = defaultdict(list)
     with closing(in_order(_hashes, paths, share_cores(len(paths))[0])) as futures:

@@ -8,8 +8,8 @@ from pathlib import Path, PurePath
 
 from walnut_edge.errors import WalnutError
 from walnut_edge.images import SUFFIXES
-from walnut_training.data.labels.boxes import read_lines
-from walnut_training.data.labels.names import composed
+from walnut_edge.labels.boxes import read_lines
+from walnut_edge.labels.names import to_nfc
 
 _SPLIT = re.compile(
     r"(?:obj_|instances_)?(train|val|test)(?:ing|id|idation)?(?:\d{4}|[-_]?(?:data|set|images|labels))?",
@@ -23,7 +23,7 @@ def split_named(name: str) -> str | None:
 
 
 class Splits:
-    """By lists of pictures, then by what `data.yaml` declares, then by the names of folders and files."""
+    """Finds a picture's split from lists of pictures, or else `data.yaml`, or else folder and file names."""
 
     def __init__(self, root: Path, declared: dict[str, list[Path]]) -> None:
         self._root = root
@@ -32,7 +32,7 @@ class Splits:
         self.lists: set[Path] = set()
 
     def of_path(self, path: Path) -> str | None:
-        """Of a folder, a list or a COCO file, by itself or by the folders that it is in."""
+        """The split of a folder, a list or a COCO file, from its own name or those of its parents."""
         places = list(takewhile(lambda place: place != self._root, (path, *path.parents)))
         if declared := next(filter(None, map(self._declared.get, places)), None):
             return declared
@@ -40,14 +40,14 @@ class Splits:
         return None if named in self._declared.values() else named
 
     def read_lists(self, text_files: Iterable[Path]) -> None:
-        """Those that are named like `train.txt`, or declared."""
+        """Reads the lists of pictures: files named like `train.txt`, or declared in `data.yaml`."""
         self.lists = {path for path in text_files if path in self._declared or split_named(path.stem)}
         for path in sorted(self.lists):
             if split := self.of_path(path):
                 for line in filter(None, map(str.strip, read_lines(path))):
                     name = PurePath(line.replace("\\", "/"))
                     stem = name.stem if name.suffix.lower() in SUFFIXES else name.name
-                    self._listed[composed(stem)].append((name.parts[:-1], split))
+                    self._listed[to_nfc(stem)].append((name.parts[:-1], split))
 
     def listed(self, picture: Path) -> set[str]:
         """The splits whose entries end most like the picture's path."""
@@ -56,7 +56,7 @@ class Splits:
             pairs = zip(reversed(folders), reversed(picture.parts[:-1]), strict=False)
             return len(list(takewhile(lambda pair: pair[0] == pair[1], pairs)))
 
-        entries = self._listed.get(composed(picture.stem), [])
+        entries = self._listed.get(to_nfc(picture.stem), [])
         most = max((shared(folders) for folders, _ in entries), default=0)
         return {split for folders, split in entries if shared(folders) == most}
 

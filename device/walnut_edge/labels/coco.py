@@ -8,8 +8,8 @@ from pydantic import BaseModel, FiniteFloat, ValidationError
 
 from walnut_edge.common.validation import first_fault
 from walnut_edge.errors import WalnutError
-from walnut_training.data.labels.boxes import Box, Labels, PixelFrame, read_lines, tag
-from walnut_training.data.labels.folder import Folder
+from walnut_edge.labels.boxes import LabelBox, Labels, PixelFrame, read_lines, tag
+from walnut_edge.labels.folder import DatasetFolder
 
 # Beside `instances_*`, files with these names describe the same pictures for other tasks.
 _OTHER_TASKS = ("captions_", "image_info_", "labels_", "panoptic_", "person_keypoints_", "stuff_")
@@ -42,7 +42,7 @@ class _File(BaseModel):
     annotations: list[_Annotation]
 
 
-def label_files(folder: Folder) -> list[Path]:
+def label_files(folder: DatasetFolder) -> list[Path]:
     files = folder.files(".json")
     if any(path.name.startswith("instances_") for path in files):
         files = [path for path in files if not path.name.startswith(_OTHER_TASKS)]
@@ -50,7 +50,7 @@ def label_files(folder: Folder) -> list[Path]:
     return [path for path in files if b'"file_name"' in path.read_bytes().replace(b"\0", b"")]
 
 
-def read(folder: Folder) -> Labels:
+def read(folder: DatasetFolder) -> Labels:
     labels = Labels()
     for source in label_files(folder):
         file = _parse(source)
@@ -82,7 +82,7 @@ def read(folder: Folder) -> Labels:
             elif found := frames[str(row.image_id)]:
                 tags = tuple(text for name, value in row.attributes.items() for text in tag(name, value))
                 corners = found[1].fractions((x, y, x + w, y + h), place)
-                labels.add(found[0], Box(names[row.category_id], corners, tags), place)
+                labels.add(found[0], LabelBox(names[row.category_id], corners, tags), place)
     return labels
 
 
@@ -95,8 +95,8 @@ def _parse(path: Path) -> _File:
         raise WalnutError(f"{path}: {first_fault(error)}") from None
 
 
-def _pictures(folder: Folder, source: Path, file_name: str) -> list[Path]:
-    """Tools write a bare name, a path on their own machine, or a URL."""
+def _pictures(folder: DatasetFolder, source: Path, file_name: str) -> list[Path]:
+    """Finds the picture of a `file_name`, which may be a bare name, another machine's path, or a URL."""
     for text in (file_name, unquote(file_name)):
         name = PurePath(text.replace("\\", "/"))
         if same := [path for path in folder.named(name.stem) if path.suffix == name.suffix]:

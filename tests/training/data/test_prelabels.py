@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from walnut_edge.cli import main
-from walnut_training.data.dataset import Source, read_split
+from walnut_training.data.dataset import DataSource, read_split
 
 A = (100, 100, 132, 132)
 
@@ -25,7 +25,7 @@ def detect(tmp_path, squares, toy_model):
 @pytest.mark.parametrize("kind", ["yolo", "voc", "coco"])
 def test_labels_read_back_and_are_never_replaced(detect, tmp_path, capsys, kind):
     assert detect(kind) == 0
-    full, empty = read_split(Source(tmp_path), "all").examples
+    full, empty = read_split(DataSource(tmp_path), "all").examples
     np.testing.assert_allclose(full.boxes * (640, 480, 640, 480), [A], atol=1)
     assert not len(empty.boxes)
     corrected = {path: path.read_text() + "\n" for path in tmp_path.rglob("*.*") if path.suffix != ".png"}
@@ -35,7 +35,7 @@ def test_labels_read_back_and_are_never_replaced(detect, tmp_path, capsys, kind)
     assert detect(kind) == (kind == "coco")
     assert ("may hold corrections" if kind == "coco" else "2 pictures already had") in capsys.readouterr().err
     assert all(path.read_text() == text for path, text in corrected.items())
-    assert len(read_split(Source(tmp_path), "all").examples) == 2 + (kind != "coco")
+    assert len(read_split(DataSource(tmp_path), "all").examples) == 2 + (kind != "coco")
 
 
 def test_labels_stay_where_they_are_when_a_folder_is_added(detect, tmp_path):

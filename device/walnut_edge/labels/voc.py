@@ -6,11 +6,11 @@ from xml.etree.ElementTree import Element, TreeBuilder
 from xml.parsers import expat
 
 from walnut_edge.errors import WalnutError
-from walnut_training.data.labels.boxes import Box, Labels, tag
-from walnut_training.data.labels.folder import Folder
+from walnut_edge.labels.boxes import LabelBox, Labels, tag
+from walnut_edge.labels.folder import DatasetFolder
 
 
-def read(folder: Folder) -> Labels:
+def read(folder: DatasetFolder) -> Labels:
     labels = Labels()
     for source, picture in folder.pair(folder.files(".xml"), labels):
         root = _parse(source)
@@ -24,12 +24,12 @@ def read(folder: Folder) -> Labels:
             if not (name := (thing.findtext("name") or "").strip()):
                 raise WalnutError(f"{place}: this <object> has no <name>")
             x1, y1, x2, y2 = (_number(thing, f"bndbox/{key}") for key in ("xmin", "ymin", "xmax", "ymax"))
-            labels.add(picture, Box(name, frame.fractions((x1, y1, x2, y2), place), _tags(thing)), place)
+            labels.add(picture, LabelBox(name, frame.fractions((x1, y1, x2, y2), place), _tags(thing)), place)
     return labels
 
 
 def _parse(path: Path) -> Element:
-    """Each element's `place` is its file and line, which ElementTree's own parser does not keep."""
+    """Parses XML, and gives each element its file and line as `place`. ElementTree does not keep those."""
     tree, parser = TreeBuilder(), expat.ParserCreate()
     parser.StartElementHandler = lambda name, _: tree.start(
         name, {"place": f"{path}:{parser.CurrentLineNumber}"}

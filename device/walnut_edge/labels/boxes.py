@@ -17,7 +17,7 @@ OVERHANG = 0.05
 Corners = tuple[float, float, float, float]
 
 
-class Box(NamedTuple):
+class LabelBox(NamedTuple):
     name: str  # its class
     corners: Corners  # as fractions of the upright picture
     tags: tuple[str, ...] = ()
@@ -25,11 +25,11 @@ class Box(NamedTuple):
 
 @dataclass
 class Labels:
-    """A picture that is in `boxes` has been labelled, even if it has none."""
+    """The labels of a data set. A picture that is in `boxes` has been labelled, even if its list is empty."""
 
     names: list[str] = field(default_factory=list)  # the classes in their order, if the files give one
     keep_unused: bool = False  # Most tools list classes that nobody used. data.yaml lists those wanted.
-    boxes: dict[Path, list[Box]] = field(default_factory=dict)
+    boxes: dict[Path, list[LabelBox]] = field(default_factory=dict)
     sources: dict[Path, Path] = field(default_factory=dict)  # each picture's label file
     _notes: defaultdict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
 
@@ -46,7 +46,7 @@ class Labels:
             self.note(place, "labelled without the picture's EXIF rotation, so its boxes were turned")
         return frame
 
-    def add(self, picture: Path, box: Box, place: str) -> None:
+    def add(self, picture: Path, box: LabelBox, place: str) -> None:
         x1, y1, x2, y2 = (min(max(value, 0), 1) for value in box.corners)
         if x2 <= x1 or y2 <= y1:
             self.note(place, "left out a box with no area")
@@ -65,7 +65,7 @@ class Labels:
 
 
 class PixelFrame:
-    """The picture as a label file says that it was, which turns its pixel boxes into fractions."""
+    """Converts pixel boxes to fractions of the upright picture, given the size that a label file states."""
 
     def __init__(
         self, picture: Path, width_px: float, height_px: float, place: str, upright: bool = False

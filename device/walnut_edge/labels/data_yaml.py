@@ -9,14 +9,14 @@ from walnut_edge.errors import WalnutError
 
 
 @dataclass(frozen=True)
-class Description:
+class DataYaml:
     path: Path
     names: list[str]
     places: dict[str, list[Path]]  # by split, and only those that exist
 
 
-def read_description(root: Path) -> Description | None:
-    """From `data.yaml`, or else from another YAML file there that has `names`."""
+def read_data_yaml(root: Path) -> DataYaml | None:
+    """Reads `data.yaml`, or else another YAML file in the folder that has `names`."""
     others = (path for path in sorted(root.glob("[!.]*.y*ml")) if b"names:" in path.read_bytes())
     if not (path := root / "data.yaml" if (root / "data.yaml").exists() else next(others, None)):
         return None
@@ -36,7 +36,7 @@ def read_description(root: Path) -> Description | None:
         entries = table.get(split) if isinstance(table.get(split), list) else [table.get(split) or ""]
         taken = [place for others in places.values() for place in others]  # Some files score on `train`.
         places[split] = [place for entry in entries if (place := _under(root, entry)) and place not in taken]
-    return Description(path, ordered, places)
+    return DataYaml(path, ordered, places)
 
 
 def _under(root: Path, entry: object) -> Path | None:

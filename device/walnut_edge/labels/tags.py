@@ -5,12 +5,12 @@ from collections import defaultdict
 from pathlib import Path, PurePath
 
 from walnut_edge.errors import WalnutError
-from walnut_training.data.labels.boxes import Labels, read_lines, tag
-from walnut_training.data.labels.folder import Folder
-from walnut_training.data.labels.names import composed
+from walnut_edge.labels.boxes import Labels, read_lines, tag
+from walnut_edge.labels.folder import DatasetFolder
+from walnut_edge.labels.names import to_nfc
 
 
-def read_tags(folder: Folder, labels: Labels) -> dict[Path, tuple[str, ...]]:
+def read_tags(folder: DatasetFolder, labels: Labels) -> dict[Path, tuple[str, ...]]:
     """The first column names a picture, by its path or the end of it. Each other column is a kind of tag."""
     path = next((path for path in folder.root.iterdir() if path.name.lower() == "tags.csv"), None)
     lines = read_lines(path) if path else []
@@ -21,7 +21,7 @@ def read_tags(folder: Folder, labels: Labels) -> dict[Path, tuple[str, ...]]:
     by_name = defaultdict(list)
     for picture in labels.boxes:
         for name in {picture.name, picture.stem}:
-            by_name[composed(name)].append(picture)
+            by_name[to_nfc(name)].append(picture)
     number, header = rows[0]
     while not header[-1]:
         header.pop()
@@ -33,7 +33,7 @@ def read_tags(folder: Folder, labels: Labels) -> dict[Path, tuple[str, ...]]:
         if any(cells[len(header) - 1 :]):
             raise WalnutError(f"{path}:{number}: more cells than the first row has columns")
         *folders, name = PurePath(name.replace("\\", "/")).parts or ("",)
-        name = composed(name)
+        name = to_nfc(name)
         found = [p for p in by_name.get(name, ()) if list(p.parts[-1 - len(folders) : -1]) == folders]
         if len(found) > 1:
             raise WalnutError(f"{path}:{number}: {name} could be {found[0]} or {found[1]}: give its folder")

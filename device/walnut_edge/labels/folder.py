@@ -1,30 +1,34 @@
 """The files under a data set's folder: which label belongs to which picture, and which split that is in."""
 
-import os
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path, PurePath
 
 from walnut_edge.errors import WalnutError
-from walnut_edge.images import HIDDEN_PREFIXES, MARKED_SUFFIX, SUFFIXES
-from walnut_training.data.labels.boxes import Labels
-from walnut_training.data.labels.description import read_description
-from walnut_training.data.labels.names import UPLOAD_PREFIX, composed
-from walnut_training.data.labels.splits import Splits, split_named
+from walnut_edge.images import MARKED_SUFFIX, SUFFIXES, walk_folder
+from walnut_edge.labels.boxes import Labels
+from walnut_edge.labels.data_yaml import read_data_yaml
+from walnut_edge.labels.names import UPLOAD_PREFIX, to_nfc
+from walnut_edge.labels.splits import Splits, split_named
 
 RUN_LOCK = "lock"  # Every run's folder has this file. Its pictures are not data.
 _CONTAINERS = {"images", "labels", "annotations", "jpegimages"}
 
 
-class Folder:
-    """In the standard layout, `images/SPLIT` beside `labels/SPLIT`, only train, val and `wanted` are seen."""
+class DatasetFolder:
+    """Lists a data set's pictures and label files.
+
+    The standard YOLO layout has `images/SPLIT` beside `labels/SPLIT`. There, only the splits train, val and
+    `wanted` are listed.
+    """
 
     def __init__(self, root: Path, wanted: str, yolo: bool) -> None:
         if not root.is_dir():
             raise WalnutError(f"{root}: not a folder" + "; unpack it first" * (root.suffix == ".zip"))
         self.root = root
-        self.description = read_description(root) if yolo else None
-        self._splits = Splits(root, self.description.places if self.description else {})
+        self.data_yaml = read_data_yaml(root) if yolo else None
+        self._splits = Splits(root, self.data_yaml.places if self.data_yaml else {})
         tops = {top: self._splits.of_path(top) or top.name for top in root.glob("images/[!.]*/")}
         labelled = {top for top in tops if (root / "labels" / top.name).is_dir()}
         seen = {top for top, split in tops.items() if split in ("train", "val", wanted)}
@@ -35,7 +39,7 @@ class Folder:
             self._splits.read_lists(lists)
             if wanted == "all" or self._splits.lists:
                 seen |= labelled
-            self.unseen = {composed(file.stem) for top in tops.keys() - seen for file in _walk(top)}
+            self.unseen = {to_nfc(file.stem) for top in tops.keys() - seen for file in _walk(top)}
             folders = [*seen, *(root / "labels" / top.name for top in seen & labelled)]
             self._files = sorted(file for top in folders for file in _walk(top))
         else:
@@ -50,14 +54,14 @@ class Folder:
         self._by_stem: defaultdict[str, list[Path]] = defaultdict(list)
         self._by_key: defaultdict[tuple[str, ...], list[Path]] = defaultdict(list)
         for picture in self.pictures:
-            self._by_stem[composed(picture.stem)].append(picture)
+            self._by_stem[to_nfc(picture.stem)].append(picture)
             self._by_key[self._key(picture)].append(picture)
         if not self.standard:
             self._splits.read_lists(path for path in self.files(".txt") if not self.named(path.stem))
 
     def named(self, stem: str) -> list[Path]:
         """The pictures that a label means by this stem, which may have Label Studio's prefix."""
-        stem = composed(stem)
+        stem = to_nfc(stem)
         return self._by_stem.get(stem) or self._by_stem.get(UPLOAD_PREFIX.sub("", stem), [])
 
     def files(self, suffix: str) -> list[Path]:
@@ -68,13 +72,13 @@ class Folder:
     def pair(self, sources: list[Path], labels: Labels) -> Iterator[tuple[Path, Path]]:
         """Each label file with its picture, for the formats that have one file a picture."""
         placed = {picture for source in sources for picture in self._by_key.get(self._key(source), ())}
-        albums = {key[:-1] for key in self._by_key}
+        picture_folders = {key[:-1] for key in self._by_key}
         for source in sources:
             pictures = self._by_key.get(self._key(source), [])
             if not pictures and not self.standard:
                 namesakes = self.named(source.stem)
-                # Among pictures, it has lost its own. Elsewhere, it may be a second set of labels.
-                rivals = [] if self._key(source)[:-1] in albums else namesakes
+                # A label in a folder of pictures has lost its picture. One elsewhere may be a duplicate.
+                rivals = [] if self._key(source)[:-1] in picture_folders else namesakes
                 pictures = self.nearest([p for p in namesakes if p not in placed] or rivals, source)
             if not pictures:
                 labels.note(source, "this label file has no picture")
@@ -83,7 +87,7 @@ class Folder:
                 yield source, picture
 
     def nearest(self, pictures: list[Path], source: Path, named: PurePath = Path()) -> list[Path]:
-        """Of pictures with one name, the one whose folders are most like the label's. None may be left."""
+        """Of pictures with one name, a list of the one whose folders are most like the label's."""
         if len(pictures) < 2:
             return pictures
         words = self._words(*self._parts(source), *named.parts)
@@ -95,12 +99,12 @@ class Folder:
         return ranked[:1]
 
     def split(self, picture: Path, labels: Labels) -> str:
-        """In the standard layout, a folder with any other name is a split of that name."""
+        """The picture's split. In the standard layout, a folder of any name is a split."""
         found = self._splits.of_picture(picture, labels.sources.get(picture))
         return found or (self._parts(picture)[1] if self.standard else "train")
 
     def implies_no_fruit(self, picture: Path) -> bool:
-        """Whether having no label file says so. Otherwise it is a picture that nobody has got to yet."""
+        """Whether a picture with no label file shows no fruit, and is not just waiting to be labelled."""
         return self.standard or bool(self._splits.listed(picture))
 
     def _words(self, *names: str) -> set[str]:
@@ -110,21 +114,15 @@ class Folder:
         return (*path.parts[len(self.root.parts) : -1], path.stem)
 
     def _key(self, path: Path) -> tuple[str, ...]:
-        """The same for `images/a/x.jpg`, `labels/a/x.txt` and `a/x.txt`."""
-        *folders, stem = map(composed, self._parts(path))
+        """A key that pairs a label with its picture: `images/a/x.jpg` and `labels/a/x.txt` share one."""
+        *folders, stem = map(to_nfc, self._parts(path))
         return (*(folder for folder in folders if folder.lower() not in _CONTAINERS), stem)
 
 
 def _walk(top: Path) -> Iterator[Path]:
-    def refuse(error: OSError) -> None:
-        raise error
+    """Every file under `top`, except those of training runs."""
 
-    seen = set()
-    for parent, folders, names in os.walk(top, onerror=refuse, followlinks=True):
-        real = os.path.realpath(parent)
-        if real in seen or (RUN_LOCK in names and parent != str(top)):
-            folders.clear()
-            continue
-        seen.add(real)
-        folders[:] = sorted(name for name in folders if not name.startswith(HIDDEN_PREFIXES))
-        yield from (Path(parent, name) for name in names if name[0] != ".")
+    def is_run(folder: Path, files: list[Path]) -> bool:
+        return folder != top and folder / RUN_LOCK in files
+
+    return chain.from_iterable(walk_folder(top, follow_links=True, skip=is_run))
