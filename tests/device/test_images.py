@@ -1,14 +1,19 @@
 import io
 import struct
+import subprocess
+import sys
 import zlib
 
 import cv2
 import numpy as np
+import pillow_heif
 import pytest
+import tifffile
 from PIL import Image, ImageOps
 
 from walnut_edge import images
 from walnut_edge.images import ImageError, ImageTooLargeError, decode_image, find_images, read_image
+from walnut_edge.survey.gps import GpsPosition, read_position
 
 BGR = cv2.resize(np.random.default_rng(0).integers(0, 256, (12, 16, 3), np.uint8), (128, 96))
 
@@ -29,7 +34,8 @@ def test_red_lands_in_the_last_channel(kind, mode):
 
 @pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "TIFF"])
 @pytest.mark.parametrize("orientation", range(1, 9))
-def test_exif_rotation_is_applied_once(kind, orientation):
+def test_exif_rotation_is_applied_once(kind, orientation, monkeypatch):
+    monkeypatch.setattr(images.decode, "_BAND_PIXELS", 40 * BGR.shape[1])
     exif = Image.Exif()
     exif[0x0112] = orientation
     plain = Image.fromarray(decode_image(saved(kind)))
@@ -112,7 +118,7 @@ def test_reading_names_the_file(tmp_path, monkeypatch):
         read_image(tmp_path / "notes.jpg")
     with pytest.raises(ImageError, match=r"gone\.jpg: No such file"):
         read_image(tmp_path / "gone.jpg")
-    monkeypatch.setattr(images, "MAX_FILE_BYTES", 5)
+    monkeypatch.setattr(images.files, "MAX_FILE_BYTES", 5)
     with pytest.raises(ImageTooLargeError, match=r"notes\.jpg: the file is over"):
         read_image(tmp_path / "notes.jpg")
 
@@ -130,7 +136,7 @@ def test_folders_are_searched_in_order_without_repeats(tmp_path):
 def test_pictures_in_other_formats_are_listed_unless_they_have_a_readable_twin(tmp_path):
     listed = ["IMG.HEIC", "a.avif", "b.dng", "b.gif", "c.JPG", "c.jxl", "sub/c.heic", "x.jfif"]
     (tmp_path / "sub").mkdir()
-    for name in (*listed, "c.HEIC", "c.NEF", "c.xmp"):
+    for name in (*listed, "c.HEIC", "c.NEF", "IMG.DNG", "c.xmp"):
         (tmp_path / name).touch()
     assert find_images([tmp_path]) == [tmp_path / name for name in listed]
 
@@ -139,3 +145,87 @@ def test_a_raw_files_thumbnail_is_not_taken_for_the_picture(tmp_path):
     (tmp_path / "a.DNG").write_bytes(saved("TIFF"))
     with pytest.raises(ImageError, match=r"a\.DNG: camera raw"):
         read_image(tmp_path / "a.DNG")
+
+
+@pytest.mark.parametrize("options", [{}, {"compression": "zlib"}, {"tile": (32, 32)}, {"byteorder": ">"}])
+@pytest.mark.parametrize("depth", [np.uint8(1), np.uint16(256)])
+def test_a_tiff_whose_bands_are_stored_apart_is_read(depth, options):
+    file, bands = io.BytesIO(), np.moveaxis(BGR[..., ::-1], 2, 0).astype(depth.dtype) * depth
+    tifffile.imwrite(file, bands, photometric="rgb", planarconfig="separate", **options)
+    np.testing.assert_array_equal(decode_image(file.getvalue()), BGR)
+
+
+def test_a_phones_heic_is_read_upright_with_its_position(tmp_path):
+    exif, path = Image.Exif(), tmp_path / "IMG_0001.HEIC"
+    exif[0x0112], exif[0x8825] = 6, {1: "N", 2: (34, 9, 0), 3: "E", 4: (109, 18, 0)}
+    picture = Image.fromarray(BGR[..., ::-1])
+    pillow_heif.from_bytes("RGB", picture.size, picture.tobytes()).save(path, exif=exif.tobytes(), quality=90)
+    assert np.abs(read_image(path) - np.rot90(BGR, -1).astype(int)).mean() < 6
+    assert images.read_header(path)[:2] == (96, 128)
+    assert read_position(path) == GpsPosition(34.15, 109.3)
+    with pytest.raises(ImageError, match="truncated or damaged"):
+        decode_image(path.read_bytes()[:-900])
+
+
+@pytest.mark.parametrize("kind", ["PNG", "WEBP", "TIFF"])
+def test_what_lies_under_transparency_is_not_shown(kind):
+    alpha = np.pad(np.full((56, 88), 255, np.uint8), 20)
+    picture = Image.fromarray(np.dstack([BGR[..., ::-1], alpha]))
+    expected = np.where(alpha[..., None], BGR, images.NO_DATA_BGR)
+    np.testing.assert_array_equal(decode_image(saved(kind, picture, lossless=True, exact=True)), expected)
+
+
+@pytest.mark.parametrize("inserted", [b"", bytes(range(1, 200))], ids=["bytes lost", "bytes added"])
+def test_a_jpeg_that_is_damaged_in_the_middle_is_refused_by_name(tmp_path, capfd, inserted):
+    data = saved("JPEG")
+    (tmp_path / "a.jpg").write_bytes(data[:1500] + inserted + data[1500 if inserted else 1800 :])
+    with pytest.raises(ImageError, match=r"a\.jpg: truncated or damaged image \(Corrupt JPEG data"):
+        read_image(tmp_path / "a.jpg")
+    assert capfd.readouterr().err == ""
+
+
+def test_a_jpegs_harmless_oddities_are_accepted():
+    data = saved("JPEG")
+    padded, new_version = data[:-2] + bytes(300) + data[-2:], data.replace(b"JFIF\0\1", b"JFIF\0\3")
+    junk_in_header = data.replace(b"\xff\xdb", b"camera\xff\xdb", 1)
+    for odd in (padded, new_version, junk_in_header):
+        np.testing.assert_array_equal(decode_image(odd), decode_image(data))
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [
+        (saved("JPEG")[:3] + bytes(900), "damaged image"),
+        (b"\0\0\0\x18ftypmp42" + bytes(900), "a video"),
+        (b"some notes", "not a JPEG"),
+        (saved("GIF"), "save it as JPEG"),
+    ],
+    ids=["jpeg", "video", "text", "gif"],
+)
+def test_only_a_picture_that_could_be_converted_is_told_to_be(data, cause):
+    with pytest.raises(ImageError, match=cause) as raised:
+        decode_image(data)
+    assert ("save it" in str(raised.value)) == data.startswith(b"GIF")
+
+
+PEAK_GROWTH = r"""
+import re, sys
+from pathlib import Path
+from walnut_edge.images import read_image
+def peak_kib():
+    return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1])
+before_kib = peak_kib()
+read_image(sys.argv[1])
+print(1024 * (peak_kib() - before_kib))
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.parametrize(("name", "bytes_per_pixel"), [("a.jpg", 4), ("a.webp", 7.5), ("a.png", 9)])
+def test_decoding_holds_few_copies(tmp_path, name, bytes_per_pixel):
+    Image.new("RGB", (4000, 3000), "green").save(tmp_path / name, method=0, compress_level=1)
+    growth = subprocess.check_output([sys.executable, "-c", PEAK_GROWTH, tmp_path / name])
+    assert int(growth) < bytes_per_pixel * 12e6
+    with pytest.raises(ImageTooLargeError, match=r"would take \d+ MB of memory"):
+        decode_image((tmp_path / name).read_bytes(), max_memory_mb=0.9 * int(growth) / 1e6)
+    assert decode_image((tmp_path / name).read_bytes(), max_memory_mb=bytes_per_pixel * 12).any()

@@ -6,7 +6,7 @@ from itertools import chain
 from pathlib import Path, PurePath
 
 from walnut_edge.errors import WalnutError
-from walnut_edge.images import MARKED_SUFFIX, SUFFIXES, walk_folder
+from walnut_edge.images import MARKED_SUFFIX, SUFFIXES, walk_folder, without_originals
 from walnut_edge.labels.boxes import Labels
 from walnut_edge.labels.data_yaml import read_data_yaml
 from walnut_edge.labels.names import UPLOAD_PREFIX, to_nfc
@@ -46,7 +46,7 @@ class DatasetFolder:
             self._files = sorted(_walk(root))
         self.pictures = [
             file
-            for file in self._files
+            for file in without_originals(self._files)
             if file.suffix.lower() in SUFFIXES and not file.name.endswith(MARKED_SUFFIX)
         ]
         if not self.pictures:

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from PIL import Image
 from PIL.ExifTags import GPS, IFD
+
+from walnut_edge.images import ImageError, open_picture
 
 
 @dataclass(frozen=True)
@@ -18,14 +19,14 @@ class GpsPosition:
 def read_position(path: Path) -> GpsPosition | None:
     """Returns the position, or None if the tags are missing or damaged or the receiver had no fix."""
     try:
-        with Image.open(path) as picture:
+        with path.open("rb") as file, open_picture(file) as picture:
             tags = picture.getexif().get_ifd(IFD.GPSInfo)
         latitude = _degrees(tags[GPS.GPSLatitude]) * {"N": 1, "S": -1}[tags[GPS.GPSLatitudeRef]]
         longitude = _degrees(tags[GPS.GPSLongitude]) * {"E": 1, "W": -1}[tags[GPS.GPSLongitudeRef]]
-    except (KeyError, OSError, SyntaxError, TypeError, ValueError, ZeroDivisionError, struct.error):
+    except (ImageError, KeyError, OSError, TypeError, ValueError, ZeroDivisionError, struct.error):
         return None
-    # With no fix, cameras write zeros or the status "void".
-    fixed = (latitude or longitude) and tags.get(GPS.GPSStatus) != "V"
+    # With no fix, cameras write zeros. GPSStatus is no guide: some drones write "void" beside a good fix.
+    fixed = bool(latitude or longitude)
     on_earth = abs(latitude) <= 90 and abs(longitude) <= 180
     return GpsPosition(round(latitude, 7), round(longitude, 7)) if fixed and on_earth else None
 

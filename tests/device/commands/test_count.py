@@ -67,7 +67,6 @@ def test_every_output_is_written_and_a_bad_file_stops_nothing(count, photo):
     "damage",
     [
         {2: (0, 0, 0), 4: (0, 0, 0)},
-        {9: "V"},
         {2: (91, 0, 0)},
         {2: (IFDRational(0, 0), 0, 0)},
         {2: 33},
@@ -78,6 +77,11 @@ def test_a_bad_position_is_left_out_and_the_photograph_counted(count, photo, dam
     photo("a.jpg", gps=SANTIAGO | damage)
     status, rows, _ = count("a.jpg")
     assert (status, rows["a.jpg"]["count"], rows["a.jpg"]["latitude_deg"]) == (0, "1", "")
+
+
+def test_a_drone_that_calls_its_fix_void_still_has_a_position(count, photo):
+    photo("a.jpg", gps=SANTIAGO | {9: "V"})
+    assert count("a.jpg")[1]["a.jpg"]["latitude_deg"] == "-33.45"
 
 
 def test_a_run_reuses_only_what_has_not_changed(count, photo, toy_model):
