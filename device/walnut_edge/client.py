@@ -67,6 +67,13 @@ class Client:
         """Returns the JSON of `/v1/status`."""
         return self._request("/v1/status", None, 0)
 
+    def age_ms(self, result: "LiveResult") -> float:
+        """Asks the daemon's clock how old a result's frame is now, however long the result has been kept."""
+        status = self.status()
+        if status["session_id"] != result["session_id"]:
+            raise NoResult("stale", "the daemon has restarted since this result")
+        return 1000 * (float(status["monotonic_s"]) - result["captured_monotonic_s"])
+
     def _request(self, path: str, body: bytes | None, timeout_s: float) -> Any:
         # Check the token here, because the error from http.client would show it.
         if not re.fullmatch(r"[!-~]*", self._token):

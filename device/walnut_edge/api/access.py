@@ -13,7 +13,8 @@ from walnut_edge.api.problems import Problem, RequestCode
 from walnut_edge.api.settings import AccessSettings
 
 PROBES = ("/health/live", "/health/ready")
-PAGES = ("/", "/docs")
+LOGIN = "/login"
+PAGES = ("/", "/docs", LOGIN)
 COOKIE_S = 30 * 24 * 3600
 MAX_FORM_BYTES = 1024
 REPLY_HEADERS = [
@@ -63,17 +64,18 @@ class AccessMiddleware:
         path = request.scope["path"]
         if refusal := self._cross_site_refusal(request):
             return Problem(RequestCode.FORBIDDEN, refusal).response()
+        if path == LOGIN:
+            signing_in = self._token and request.method == "POST"
+            return await self._log_in(request) if signing_in else RedirectResponse("/", 303)
         if not self._token or path in PROBES:
             return None
-        if (request.method, path) == ("POST", "/login"):
-            return await self._log_in(request)
         scheme, _, offered = request.headers.get("authorization", "").partition(" ")
         if scheme.lower() == "bearer" and _matches_secret(offered, self._token):
             return None
         if _matches_secret(request.cookies.get(self._cookie_name, ""), self._cookie):
             return None
         if path in PAGES and "text/html" in request.headers.get("accept", ""):
-            return _ask_for_token()
+            return _ask_for_token(path)
         return (WRONG_TOKEN if scheme.lower() == "bearer" and offered else NEEDS_TOKEN).response()
 
     def _cross_site_refusal(self, request: Request) -> str | None:
@@ -97,17 +99,20 @@ class AccessMiddleware:
         if "transfer-encoding" in headers or int(headers.get("content-length", 0)) > MAX_FORM_BYTES:
             return NEEDS_TOKEN.response()
         form = parse_qs((await request.body()).decode("latin-1"))
+        # Only our own pages are accepted, so that the form cannot send a browser to another site.
+        page = next((page for page in PAGES if [page] == form.get("page")), "/")
         if not _matches_secret(form.get("token", [""])[0].strip(), self._token):
-            return _ask_for_token(refused=True)
-        response = RedirectResponse("/", 303)
+            return _ask_for_token(page, refused=True)
+        response = RedirectResponse(page, 303)
         response.set_cookie(self._cookie_name, self._cookie, COOKIE_S, httponly=True, samesite="strict")
         return response
 
 
-def _ask_for_token(refused: bool = False) -> Response:
+def _ask_for_token(page: str, refused: bool = False) -> Response:
+    """Returns the sign-in form, which leads on to `page`."""
     from walnut_edge.common.templates import load_template  # Imported here to keep start-up quick.
 
-    shown = load_template("walnut_edge.api", "login.html").render(refused=refused)
+    shown = load_template("walnut_edge.api", "login.html").render(page=page, refused=refused)
     return Response(shown, 401, {"WWW-Authenticate": "Bearer"}, "text/html")
 
 

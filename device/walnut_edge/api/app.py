@@ -1,22 +1,21 @@
 """The routes of the HTTP API. Handlers run on the event loop and never block it."""
 
 import time
-from collections.abc import AsyncIterator
-from contextlib import nullcontext
+from contextlib import AsyncExitStack
 from importlib import metadata
 from typing import Annotated, Any, cast
 
 from fastapi import FastAPI, Query, Request, Response
 from fastapi.responses import StreamingResponse
 from pydantic import Field
-from starlette.types import Receive, Scope, Send
 
 from walnut_edge.api.access import AccessMiddleware
 from walnut_edge.api.feed import ResultFeed, ResultQuery
-from walnut_edge.api.limits import ConcurrencyLimit
+from walnut_edge.api.limits import ConcurrencyLimit, LimitedResponse, while_connected
 from walnut_edge.api.openapi import UPLOAD_BODY, add_security_scheme, content, problems
+from walnut_edge.api.pacing import PacingMiddleware
 from walnut_edge.api.pages import add_pages
-from walnut_edge.api.preview import PreviewEncoder
+from walnut_edge.api.preview import PreviewEncoder, View
 from walnut_edge.api.problems import Problem, RequestCode, add_error_handlers
 from walnut_edge.api.schemas import Health, LiveResult, Preview, StatusBody, UploadResult, image_size
 from walnut_edge.api.settings import ApiSettings
@@ -29,6 +28,7 @@ from walnut_edge.pipeline.pipeline import Pipeline
 from walnut_edge.pipeline.snapshot import FrameInfo, FrameResult
 
 JSON = "application/json"
+EVENT_STREAM = "text/event-stream"
 DEFAULT_WAIT_MS = 2000
 MAX_WAIT_MS = 30_000
 
@@ -61,22 +61,17 @@ class DetectionsQuery(AgeQuery):
     )
 
 
+class PreviewQuery(AgeQuery):
+    max_side_px: int | None = Field(
+        default=None, ge=16, description="Shrink the JPEG to this longer side. The default is full size."
+    )
+    zoom: float = Field(default=1, ge=1, le=16, description="Send a window this many times narrower.")
+    centre_x: float = Field(default=0.5, ge=0, le=1, description="Its centre, as a share of the width.")
+    centre_y: float = Field(default=0.5, ge=0, le=1, description="Its centre, as a share of the height.")
+
+
 class DetectQuery(StrictQuery):
     threshold: float | None = Field(default=None, ge=0, le=1, description="The lowest score to report.")
-
-
-class EventStream(StreamingResponse):
-    """A stream of server-sent events that counts against `limit` until it ends."""
-
-    media_type = "text/event-stream"
-
-    def __init__(self, events: AsyncIterator[bytes], limit: ConcurrencyLimit) -> None:
-        super().__init__(events)
-        self._limit = limit
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        with self._limit.acquire():
-            await super().__call__(scope, receive, send)
 
 
 def create_app(pipeline: Pipeline, settings: ApiSettings) -> FastAPI:
@@ -92,6 +87,7 @@ def create_app(pipeline: Pipeline, settings: ApiSettings) -> FastAPI:
         generate_unique_id_function=lambda route: route.name,
     )
     app.add_middleware(AccessMiddleware, settings=settings.access)
+    app.add_middleware(PacingMiddleware, requests_per_s=settings.limits.requests_per_s)
     add_error_handlers(app)
     _add_result_routes(app, pipeline, settings)
     _add_picture_routes(app, pipeline, settings)
@@ -105,10 +101,11 @@ def _add_result_routes(app: FastAPI, pipeline: Pipeline, settings: ApiSettings) 
     feed = ResultFeed(pipeline)
     polls = ConcurrencyLimit(settings.limits.waiting_polls, "waiting polls")
     streams = ConcurrencyLimit(settings.limits.streams, "streams")
-    uploads = UploadHandler(pipeline.detector, settings.limits, settings.threshold, settings.quality)
+    uploads = ConcurrencyLimit(settings.limits.uploads, "uploads")
+    uploader = UploadHandler(pipeline.detector, settings.limits, settings.threshold, settings.quality)
 
     @app.get("/v1/detections", response_model=LiveResult, responses=problems(409, 429, 503))
-    async def detections(query: Annotated[DetectionsQuery, Query()]) -> Response:
+    async def detections(request: Request, query: Annotated[DetectionsQuery, Query()]) -> Response:
         """The walnuts in the newest frame."""
         asked_s, source = time.monotonic(), pipeline.source
         if query.fresh and not source.times_exposure:
@@ -121,25 +118,42 @@ def _add_result_routes(app: FastAPI, pipeline: Pipeline, settings: ApiSettings) 
         wanted = ResultQuery(
             query.max_age_ms or settings.max_age_ms, after_seq or 0, asked_s if query.fresh else None
         )
-        with polls.acquire() if wait_ms else nullcontext():
+        async with AsyncExitStack() as waiting:
+            if wait_ms:
+                waiting.enter_context(polls.acquire())
+                await waiting.enter_async_context(while_connected(request))
             _, reply = await feed.wait_for_result(wanted, wait_ms / 1000)
         return Response(reply, media_type=JSON)
 
-    @app.get("/v1/stream", response_class=Response, responses=content("text/event-stream") | problems(429))
+    @app.get("/v1/stream", response_class=Response, responses=content(EVENT_STREAM) | problems(429))
     async def stream(query: Annotated[AgeQuery, Query()]) -> Response:
-        """Each result as a server-sent event, and an event named `problem` while there is none."""
-        return EventStream(feed.events(query.max_age_ms or settings.max_age_ms), streams)
+        """Each result as a server-sent event, whose data is a `LiveResult` and whose id is its `seq`.
+
+        While there is no result, an event named `problem` carries `ProblemDetails` four times a second.
+        An event grows older while it waits in your socket: tell its age from `captured_monotonic_s`.
+        """
+
+        async def reply() -> Response:
+            events = feed.events(query.max_age_ms or settings.max_age_ms)
+            return StreamingResponse(events, media_type=EVENT_STREAM)
+
+        return LimitedResponse(streams, reply)
 
     refusals = problems(400, 408, 413, 429)
 
     @app.post("/v1/detect", response_model=UploadResult, responses=refusals, openapi_extra=UPLOAD_BODY)
     async def detect(request: Request, query: Annotated[DetectQuery, Query()]) -> Response:
         """The walnuts in an image, sent as the body or as a form's one file."""
-        return Response(await uploads.detect(request, query.threshold), media_type=JSON)
+
+        async def reply() -> Response:
+            return Response(await uploader.detect(request, query.threshold), media_type=JSON)
+
+        return LimitedResponse(uploads, reply)
 
 
 def _add_picture_routes(app: FastAPI, pipeline: Pipeline, settings: ApiSettings) -> None:
-    pictures = PreviewEncoder(pipeline.detector.info.classes, pipeline.source.live, settings.limits.pictures)
+    pictures = ConcurrencyLimit(settings.limits.pictures, "pictures")
+    encoder = PreviewEncoder(pipeline.detector.info.classes, pipeline.source.live)
 
     def newest(query: AgeQuery) -> tuple[FrameInfo, FrameResult | Fault]:
         """Returns the newest frame even if it is blind, so that a technician can see what is wrong."""
@@ -152,19 +166,28 @@ def _add_picture_routes(app: FastAPI, pipeline: Pipeline, settings: ApiSettings)
     @app.get("/v1/frame.jpg", response_class=Response, responses=content("image/jpeg") | problems(429, 503))
     async def frame(query: Annotated[AgeQuery, Query()]) -> Response:
         """The newest frame, unmarked. `Walnut-Seq`, `Walnut-Age-Ms` and `Walnut-Live` headers describe it."""
-        info, _ = newest(query)
-        jpeg = await pictures.jpeg(info)
-        headers = {
-            "Walnut-Seq": str(info.seq),
-            "Walnut-Age-Ms": f"{info.age_ms():.1f}",
-            "Walnut-Live": str(pipeline.source.live).lower(),
-        }
-        return Response(jpeg, headers=headers, media_type="image/jpeg")
+
+        async def reply() -> Response:
+            info, _ = newest(query)
+            jpeg = await encoder.jpeg(info, View())
+            headers = {
+                "Walnut-Seq": str(info.seq),
+                "Walnut-Age-Ms": f"{info.age_ms():.1f}",
+                "Walnut-Live": str(pipeline.source.live).lower(),
+            }
+            return Response(jpeg, headers=headers, media_type="image/jpeg")
+
+        return LimitedResponse(pictures, reply)
 
     @app.get("/v1/preview", response_model=Preview, responses=problems(429, 503))
-    async def preview(query: Annotated[AgeQuery, Query()]) -> Response:
+    async def preview(query: Annotated[PreviewQuery, Query()]) -> Response:
         """The newest frame together with its own detections."""
-        return Response(encode(await pictures.preview(*newest(query))), media_type=JSON)
+        view = View(query.max_side_px, query.zoom, (query.centre_x, query.centre_y))
+
+        async def reply() -> Response:
+            return Response(encode(await encoder.preview(*newest(query), view)), media_type=JSON)
+
+        return LimitedResponse(pictures, reply)
 
 
 def _add_health_routes(app: FastAPI, pipeline: Pipeline, settings: ApiSettings) -> None:
@@ -181,6 +204,7 @@ def _add_health_routes(app: FastAPI, pipeline: Pipeline, settings: ApiSettings) 
             "ready": fault is None,
             "problem": Problem.from_fault(fault).details() if fault else None,
             "uptime_s": round(time.monotonic() - began_s, 1),
+            "monotonic_s": round(time.monotonic(), 6),
             "source": source.kind,
             "live": source.live,
             "camera": {

@@ -1,21 +1,22 @@
 """The daemon's process: its socket, its signals, its watchdog, and the order of start-up and shutdown."""
 
-import asyncio
 import errno
 import logging
 import os
 import signal
 import socket
 import sys
-from typing import NoReturn
+from functools import partial
+from typing import Any, NoReturn, cast
 
 import cv2
 import uvicorn
-from uvicorn.protocols.http.auto import AutoHTTPProtocol
 
 from walnut_edge.api.access import is_loopback
 from walnut_edge.api.app import create_app
 from walnut_edge.api.config import Config, url
+from walnut_edge.api.connections import ACCEPT_BATCH, ConnectionPool, PooledProtocol
+from walnut_edge.api.log_filter import RepeatFilter
 from walnut_edge.api.settings import AccessSettings, ApiSettings
 from walnut_edge.api.systemd import notify
 from walnut_edge.capture.choose import choose_source
@@ -41,6 +42,8 @@ def serve(config: Config, faults: FaultLog) -> int:
         cv2.setNumThreads(1)
         # By default a request waits up to 5 ms for a busy thread to give up the interpreter.
         sys.setswitchinterval(0.001)
+        for handler in logging.getLogger().handlers:
+            handler.addFilter(RepeatFilter())
         pipeline = Pipeline(
             source, Detector(config.model, config.threads), config.pipeline_settings(), faults
         )
@@ -78,10 +81,12 @@ class Server(uvicorn.Server):
     def __init__(self, pipeline: Pipeline, settings: ApiSettings) -> None:
         self._pipeline = pipeline
         self._max_age_ms = settings.max_age_ms
+        self._connections = ConnectionPool(settings.limits)
         super().__init__(
             uvicorn.Config(
                 create_app(pipeline, settings),
-                http=_UnbufferedProtocol,
+                http=cast(Any, partial(PooledProtocol, self._connections)),
+                backlog=ACCEPT_BATCH,
                 ws="none",
                 lifespan="off",
                 log_config=None,
@@ -95,6 +100,8 @@ class Server(uvicorn.Server):
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         await super().startup(sockets)
+        for listener in sockets or ():
+            listener.listen(socket.SOMAXCONN)  # asyncio has cut the kernel's queue to one batch.
         # Report ready even with no camera, because the API is how a technician learns of that fault.
         notify("READY=1")
 
@@ -102,6 +109,7 @@ class Server(uvicorn.Server):
         # uvicorn's own `callback_notify` uses the wall clock, so it stops when the clock is set back.
         if counter % TICKS_PER_S == 0:
             self._supervise()
+            self._connections.close_expired()
         return await super().on_tick(counter)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
@@ -122,18 +130,6 @@ class Server(uvicorn.Server):
         else:
             fault = snapshot.fault(self._max_age_ms)
             notify(f"WATCHDOG=1\nSTATUS={fault.code if fault else 'ready'}")
-
-
-class _UnbufferedProtocol(AutoHTTPProtocol):  # type: ignore[misc, valid-type]
-    """Makes a writer wait for a slow reader, so that a stream skips frames instead of queueing them."""
-
-    def connection_made(self, transport: asyncio.Transport) -> None:
-        super().connection_made(transport)
-        transport.set_write_buffer_limits(0)
-        connection = transport.get_extra_info("socket")
-        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        if hasattr(socket, "TCP_NOTSENT_LOWAT"):
-            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, 4096)
 
 
 def _exit_now(status: int, faults: FaultLog) -> NoReturn:

@@ -96,6 +96,7 @@ class ResultFeed:
                 "source": pipeline.source.kind,
                 "live": pipeline.source.live,
                 "captured_at": info.captured_at.isoformat(timespec="microseconds").replace("+00:00", "Z"),
+                "captured_monotonic_s": round(info.frame.captured_s, 6),
                 "image": image_size(info),
                 "fitness": info.quality,
                 "detections": tracked_detections(info, result, pipeline.detector.info.classes),

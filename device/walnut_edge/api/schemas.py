@@ -59,6 +59,7 @@ class ResultBody(TypedDict):
     source: SourceKind
     live: bool
     captured_at: Annotated[str, Field(json_schema_extra={"format": "date-time"})]
+    captured_monotonic_s: float
     image: results.ImageSize
     fitness: ImageQuality
     detections: list[TrackedDetection]
@@ -86,6 +87,7 @@ class Preview(TypedDict):
     live: bool
     age_ms: float
     jpeg_base64: str
+    window: results.Box
     image: results.ImageSize
     fitness: ImageQuality
     histogram: list[int]
@@ -106,6 +108,7 @@ class StatusBody(TypedDict):
     ready: bool
     problem: ProblemDetails | None
     uptime_s: float
+    monotonic_s: float
     source: SourceKind
     live: bool
     camera: CameraStatus

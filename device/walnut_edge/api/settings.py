@@ -10,15 +10,17 @@ from walnut_edge.imaging.quality import QualityLimits
 
 
 class RequestLimits(Table):
-    """The `[limits]` table of the config file. The last four count requests served at once."""
+    """The `[limits]` table of the config file. `uploads` to `pictures` count requests served at once."""
 
     upload_mib: int = Field(default=64, ge=1)
     upload_megapixels: float = Field(default=MAX_PIXELS / 1e6, gt=0, le=MAX_PIXELS / 1e6)
+    upload_decode_mb: float = Field(default=400, gt=0)
     upload_timeout_s: float = Field(default=30, gt=0)
     uploads: int = Field(default=8, ge=1)
     waiting_polls: int = Field(default=64, ge=1)
     streams: int = Field(default=16, ge=1)
     pictures: int = Field(default=8, ge=1)
+    requests_per_s: float = Field(default=300, ge=1)
 
 
 @dataclass(frozen=True)

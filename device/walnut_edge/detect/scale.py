@@ -1,7 +1,8 @@
 """Multi-scale detection in a picture of any size: an image pyramid, each level in tiles."""
 
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from threading import Event
 from typing import Final
 
 import numpy as np
@@ -11,7 +12,7 @@ from walnut_edge.detect.detections import Detections
 from walnut_edge.detect.detector import RuntimeDetector, check_threshold
 from walnut_edge.detect.letterbox import halve, to_source
 from walnut_edge.detect.merge import VOTE_SCORE, merge_scales
-from walnut_edge.detect.tiling import detect_tile, merge_seams, tile_grid
+from walnut_edge.detect.tiling import Tile, detect_tile, merge_seams, tile_grid
 from walnut_edge.errors import WalnutError
 
 MIN_SCALE: Final = 0.01
@@ -32,6 +33,8 @@ class Scanner:
     threshold: float | None = None  # The default is the model's.
     scale: float | None = None  # Look at this scale alone. The default is to merge several.
     workers: int = 1  # Tiles in work at once.
+    max_tile_boxes: int | None = None  # A tile keeps only this many of its best, which bounds memory.
+    cancelled: Event | None = None  # Once it is set, a scan raises `CancelledError` at its next tile.
 
     def __post_init__(self) -> None:
         if self.threshold is not None:
@@ -72,7 +75,16 @@ class Scanner:
         info = self.detector.info
         tiles = tile_grid(bgr.shape, round(info.input_px / scale), shift_px)
         if len(tiles) == 1:
-            return detect_tile(self.detector, bgr, tiles[0], threshold)
+            return self._detect_tile(bgr, tiles[0], threshold)
         with ThreadPoolExecutor(self.workers, "tile") as pool:
-            found = list(pool.map(lambda tile: detect_tile(self.detector, bgr, tile, threshold), tiles))
+            found = list(pool.map(lambda tile: self._detect_tile(bgr, tile, threshold), tiles))
         return merge_seams(tiles, found, info.nms_iou)
+
+    def _detect_tile(self, bgr: NDArray[np.uint8], tile: Tile, threshold: float) -> Detections:
+        if self.cancelled and self.cancelled.is_set():
+            raise CancelledError
+        found, limit = detect_tile(self.detector, bgr, tile, threshold), self.max_tile_boxes
+        if limit is None or len(found) <= limit:
+            return found
+        lost_a_result = bool(found.scores[limit] >= self.least_score)
+        return replace(found.select(np.arange(limit)), truncated=found.truncated or lost_a_result)

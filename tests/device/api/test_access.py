@@ -60,3 +60,10 @@ def test_the_token_buys_a_cookie_that_other_sites_cannot_use(serve):
     assert "HttpOnly" in cookie and "SameSite=strict" in cookie and TOKEN not in cookie
     assert api.get("/v1/status").status_code == 200
     assert api.post("/v1/detect", headers={"origin": "http://other.example"}).status_code == 403
+
+
+def test_signing_in_leads_back_to_our_own_page_only(serve):
+    api = serve(token=TOKEN)
+    for page, target in [("/docs", "/docs"), ("//other.example", "/"), ("", "/")]:
+        assert api.post("/login", data={"token": TOKEN, "page": page}).headers["location"] == target
+    assert api.get("/login").headers["location"] == serve().get("/login").headers["location"] == "/"

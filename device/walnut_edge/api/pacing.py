@@ -1,0 +1,36 @@
+"""Paces requests, so that a client that never pauses cannot take the processor from the camera."""
+
+import asyncio
+import math
+import time
+
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from walnut_edge.api.access import PROBES
+
+
+class TokenBucket:
+    """Allows `per_s` events a second, after a burst of one second's worth."""
+
+    def __init__(self, per_s: float) -> None:
+        self._period_s = 1 / per_s
+        self._due_s = -math.inf
+
+    def take(self, now_s: float) -> float:
+        """Takes a token, and returns how long to wait before using it."""
+        self._due_s = max(self._due_s, now_s - 1) + self._period_s
+        return max(self._due_s - now_s, 0)
+
+
+class PacingMiddleware:
+    """Delays requests beyond a rate, in order of arrival. Probes never wait behind other requests."""
+
+    def __init__(self, app: ASGIApp, requests_per_s: float) -> None:
+        self._app = app
+        self._probes, self._others = TokenBucket(requests_per_s), TokenBucket(requests_per_s)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        bucket = self._probes if scope["path"] in PROBES else self._others
+        if wait_s := bucket.take(time.monotonic()):
+            await asyncio.sleep(wait_s)
+        await self._app(scope, receive, send)
