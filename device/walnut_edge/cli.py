@@ -5,6 +5,7 @@ The device's are in `walnut_edge.commands`; other packages add theirs to the ent
 """
 
 import argparse
+import io
 import os
 import pkgutil
 import sys
@@ -20,13 +21,18 @@ _DISTRIBUTION: Final = "walnut-edge"
 # The smallest extra that brings each optional module.
 _EXTRAS: Final = {
     "matplotlib": "bench",
-    "pycocotools": "eval",
+    **dict.fromkeys(("charset_normalizer", "pycocotools"), "eval"),
     **dict.fromkeys(("onnx", "safetensors", "torch", "torch_pruning", "transformers"), "train"),
 }
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Returns the exit status: 0, 1 for a fault, 2 for bad usage, 130 after Ctrl-C, 141 on a closed pipe."""
+    """Runs one command.
+
+    Returns the exit status: 0 if it worked, 1 for a fault, 2 for bad usage, 130 after Ctrl-C, and 141 if the
+    reader of its output went away.
+    """
+    _write_utf8()
     # Pillow warns about large or odd files, which `images` either refuses or reads correctly.
     warnings.filterwarnings("ignore", module=r"PIL\.")
     argv = sys.argv[1:] if argv is None else argv
@@ -52,6 +58,13 @@ def main(argv: Sequence[str] | None = None) -> int:
         extra = "train" if argv[0] in ("adapt", "export", "study", "train") else _EXTRAS[module]
         complain(f"`{argv[0]}` needs {module}: in the checkout, run pip install '.[{extra}]'")
     return 1
+
+
+def _write_utf8() -> None:
+    """Makes the output UTF-8 in every locale, since names and tags can hold any letter and JSON must be."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors=stream.errors)
 
 
 def _parser(argv: Sequence[str]) -> argparse.ArgumentParser:

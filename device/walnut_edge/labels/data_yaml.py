@@ -1,4 +1,4 @@
-"""YOLO's `data.yaml`: the class names, and which folders or lists make each split."""
+"""Reads YOLO's `data.yaml`: the class names, and which folders or lists make each split."""
 
 from dataclasses import dataclass
 from pathlib import Path, PurePath
@@ -6,6 +6,8 @@ from pathlib import Path, PurePath
 import yaml
 
 from walnut_edge.errors import WalnutError
+from walnut_edge.labels.names import to_nfc
+from walnut_edge.labels.text import read_text
 
 
 @dataclass(frozen=True)
@@ -21,9 +23,9 @@ def read_data_yaml(root: Path) -> DataYaml | None:
     if not (path := root / "data.yaml" if (root / "data.yaml").exists() else next(others, None)):
         return None
     try:
-        table = yaml.safe_load(path.read_bytes())
+        table = yaml.safe_load(read_text(path))
         names = table["names"]
-        ordered = [str(names[index]) for index in range(len(names))]
+        ordered = [to_nfc(str(names[index])) for index in range(len(names))]
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         raise WalnutError(f"{path}:{line}: not valid YAML: {error.problem}") from None
@@ -40,7 +42,7 @@ def read_data_yaml(root: Path) -> DataYaml | None:
 
 
 def _under(root: Path, entry: object) -> Path | None:
-    """The path's longest end that exists: it may be from another machine, or start with Roboflow's `..`."""
+    """Finds the longest end of a path that exists under `root`. The start may be another machine's."""
     parts = [part for part in PurePath(str(entry).replace("\\", "/")).parts if part not in ("/", "..")]
     ends = (root.joinpath(*parts[first:]) for first in range(len(parts)))
     return next((path for path in ends if path.exists()), None)

@@ -1,6 +1,8 @@
 """Writes detections as label files that labelling tools import, for a person to correct."""
 
 import os
+import threading
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,6 +20,7 @@ from walnut_edge.detect.detector import Detections
 from walnut_edge.detect.results import printable
 from walnut_edge.errors import WalnutError
 from walnut_edge.images import relative_paths
+from walnut_edge.labels.provenance import REQUESTED, UNCHECKED, Prelabel, append_records, read_records
 
 _SUFFIXES: Final = {"yolo": ".txt", "voc": ".xml"}  # of the formats with a file for each picture
 _SHARED_FILES: Final = {"coco": "annotations/instances_default.json", "label-studio": "tasks.json"}
@@ -45,6 +48,7 @@ class Prelabels:
         self._out, self._kind, self._info = out, kind, info
         self._names = relative_paths(pictures, filter(Path.is_dir, given))
         self._kept: dict[Path, _Picture] = {}
+        self._record_lock = threading.Lock()  # `add` is called from several threads.
         class_list = "".join(f"{name}\n" for name in info.classes).encode()
         owners: dict[Path, Path] = {}
         for picture in pictures:
@@ -62,12 +66,14 @@ class Prelabels:
         for path in class_lists:
             if not path.exists():
                 _write(path, class_list)
+        self._record_requested([picture for picture in pictures if picture not in self.already_labelled])
 
     def add(self, path: Path, shape: Sequence[int], found: Detections) -> None:
         """Writes one picture's labels, or keeps them for `finish` if the format has one shared file."""
         if path in self.already_labelled:
             return
         picture = _Picture(printable(self._names[path].as_posix()), shape[1], shape[0], found)
+        self._record_unchecked(path, picture)  # First, so that no label file is ever without its line.
         if self._kind == "yolo":
             _write(self._target(path), yolo_lines(picture.fractions, found.class_ids.tolist()))
         elif self._kind == "voc":
@@ -81,7 +87,30 @@ class Prelabels:
             content = (_coco if self._kind == "coco" else _label_studio)(pictures, self._info)
             _write(self._out / _SHARED_FILES[self._kind], to_json(content))
 
+    def _record_requested(self, pictures: Sequence[Path]) -> None:
+        """Lists the pictures, so that one which ends up with no label file is not taken to have no fruit."""
+        names = defaultdict(list)
+        for picture in pictures:
+            names[self._target(picture).with_name(REQUESTED)].append(self._recorded_name(picture))
+        for path, wanted in names.items():
+            listed = {record.picture for record in read_records(path)} if path.exists() else set()
+            append_records(path, (Prelabel(picture=name) for name in wanted if name not in listed))
+
+    def _record_unchecked(self, path: Path, picture: _Picture) -> None:
+        record = Prelabel(
+            picture=self._recorded_name(path),
+            model=self._info.name,
+            size_px=(picture.width_px, picture.height_px),
+            boxes_px=picture.found.boxes.astype(np.float64).round(2).tolist(),
+        )
+        with self._record_lock:
+            append_records(self._target(path).with_name(UNCHECKED), [record])
+
+    def _recorded_name(self, picture: Path) -> str:
+        return self._names[picture].as_posix() if self._kind in _SHARED_FILES else picture.name
+
     def _target(self, picture: Path) -> Path:
+        """Returns the file that holds the picture's labels."""
         if self._kind in _SHARED_FILES:
             return self._out / _SHARED_FILES[self._kind]
         return self._out / self._names[picture].with_suffix(_SUFFIXES[self._kind])

@@ -1,15 +1,14 @@
-"""Which split a picture is in."""
+"""Works out which split a picture is in."""
 
 import re
-from collections import defaultdict
 from collections.abc import Iterable
 from itertools import takewhile
 from pathlib import Path, PurePath
 
 from walnut_edge.errors import WalnutError
 from walnut_edge.images import SUFFIXES
-from walnut_edge.labels.boxes import read_lines
-from walnut_edge.labels.names import to_nfc
+from walnut_edge.labels.names import NameIndex
+from walnut_edge.labels.text import read_lines
 
 _SPLIT = re.compile(
     r"(?:obj_|instances_)?(train|val|test)(?:ing|id|idation)?(?:\d{4}|[-_]?(?:data|set|images|labels))?",
@@ -18,7 +17,7 @@ _SPLIT = re.compile(
 
 
 def split_named(name: str) -> str | None:
-    """`val` for `valid`, `val2017`, `obj_Validation_data`, `instances_val` and so on."""
+    """Returns the split that a name stands for: `val` for `valid`, `val2017`, `instances_val` and so on."""
     return match[1].lower() if (match := _SPLIT.fullmatch(name)) else None
 
 
@@ -28,11 +27,11 @@ class Splits:
     def __init__(self, root: Path, declared: dict[str, list[Path]]) -> None:
         self._root = root
         self._declared = {place: split for split, places in declared.items() for place in places}
-        self._listed: defaultdict[str, list[tuple[tuple[str, ...], str]]] = defaultdict(list)
+        self._listed: NameIndex[tuple[tuple[str, ...], str]] = NameIndex()  # an entry's folders and split
         self.lists: set[Path] = set()
 
     def of_path(self, path: Path) -> str | None:
-        """The split of a folder, a list or a COCO file, from its own name or those of its parents."""
+        """Returns the split of a folder, a list or a COCO file, from its own name or a parent's."""
         places = list(takewhile(lambda place: place != self._root, (path, *path.parents)))
         if declared := next(filter(None, map(self._declared.get, places)), None):
             return declared
@@ -47,20 +46,21 @@ class Splits:
                 for line in filter(None, map(str.strip, read_lines(path))):
                     name = PurePath(line.replace("\\", "/"))
                     stem = name.stem if name.suffix.lower() in SUFFIXES else name.name
-                    self._listed[to_nfc(stem)].append((name.parts[:-1], split))
+                    self._listed.add(stem, (name.parts[:-1], split))
 
     def listed(self, picture: Path) -> set[str]:
-        """The splits whose entries end most like the picture's path."""
+        """Returns the splits that list the picture. Of namesakes, the entries most like its path count."""
 
         def shared(folders: tuple[str, ...]) -> int:
             pairs = zip(reversed(folders), reversed(picture.parts[:-1]), strict=False)
             return len(list(takewhile(lambda pair: pair[0] == pair[1], pairs)))
 
-        entries = self._listed.get(to_nfc(picture.stem), [])
+        entries = self._listed.find(picture.stem)
         most = max((shared(folders) for folders, _ in entries), default=0)
         return {split for folders, split in entries if shared(folders) == most}
 
     def of_picture(self, picture: Path, label_file: Path | None) -> str | None:
+        """Returns the split that a list gives, or else the picture's folder, or else its label file."""
         if len(listed := self.listed(picture)) == 1:
             return min(listed)
         split = self.of_path(picture.parent)

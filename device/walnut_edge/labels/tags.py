@@ -1,45 +1,70 @@
-"""`tags.csv`: a user's own words for each picture, such as its light, by which errors are broken down."""
+"""Reads `tags.csv`: a user's own words for each picture, such as its light, to break errors down by."""
 
 import csv
-from collections import defaultdict
+import io
 from pathlib import Path, PurePath
 
 from walnut_edge.errors import WalnutError
-from walnut_edge.labels.boxes import Labels, read_lines, tag
+from walnut_edge.labels.boxes import Labels, tags_from
 from walnut_edge.labels.folder import DatasetFolder
-from walnut_edge.labels.names import to_nfc
+from walnut_edge.labels.names import NameIndex, to_nfc
+from walnut_edge.labels.text import read_text
+
+Row = tuple[int, list[str]]  # its line number and its cells
 
 
-def read_tags(folder: DatasetFolder, labels: Labels) -> dict[Path, tuple[str, ...]]:
-    """The first column names a picture, by its path or the end of it. Each other column is a kind of tag."""
+def add_tags(folder: DatasetFolder, labels: Labels) -> None:
+    """Tags the labelled pictures. The first column names a picture, and each other is a kind of tag."""
     path = next((path for path in folder.root.iterdir() if path.name.lower() == "tags.csv"), None)
-    lines = read_lines(path) if path else []
-    if not any(map(str.strip, lines)):
-        return {}
-    reader = csv.reader(lines, delimiter=max(",;\t", key=next(filter(str.strip, lines)).count))
-    rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader if any(map(str.strip, row))]
-    by_name = defaultdict(list)
-    for picture in labels.boxes:
-        for name in {picture.name, picture.stem}:
-            by_name[to_nfc(name)].append(picture)
-    number, header = rows[0]
-    while not header[-1]:
-        header.pop()
-    if len(header) < 2 or not all(header[1:]) or header[0] in by_name:
+    if not path or not (rows := _read_rows(path)):
+        return
+    by_name = NameIndex((name, picture) for picture in labels.boxes for name in (picture.name, picture.stem))
+    # A spreadsheet may have a title above its header, which fills only one cell.
+    first = next((index for index, (_, cells) in enumerate(rows) if len(cells) > 1), 0)
+    (number, header), *rows = rows[first:]
+    if len(header) < 2 or not all(header[1:]) or by_name.exactly(header[0]):
         raise WalnutError(f"{path}:{number}: the first row must name the columns, such as picture,light")
 
-    tags: defaultdict[Path, tuple[str, ...]] = defaultdict(tuple)
-    for number, (name, *cells) in rows[1:]:
-        if any(cells[len(header) - 1 :]):
-            raise WalnutError(f"{path}:{number}: more cells than the first row has columns")
-        *folders, name = PurePath(name.replace("\\", "/")).parts or ("",)
-        name = to_nfc(name)
-        found = [p for p in by_name.get(name, ()) if list(p.parts[-1 - len(folders) : -1]) == folders]
+    for number, (name, *cells) in rows:
+        place, wanted = f"{path}:{number}", PurePath(name.replace("\\", "/"))
+        if len(cells) >= len(header):
+            raise WalnutError(f"{place}: more cells than the first row has columns")
+        found = [picture for picture in by_name.find(wanted.name) if _is_in(picture, wanted.parts[:-1])]
         if len(found) > 1:
-            raise WalnutError(f"{path}:{number}: {name} could be {found[0]} or {found[1]}: give its folder")
-        if not found and not {name, PurePath(name).stem} & folder.unseen:
-            labels.note(f"{path}:{number}", "no labelled picture has this name")
-        for picture in found:
+            raise WalnutError(f"{place}: {name} could be {found[0]} or {found[1]}: give its folder")
+        if found:
             pairs = zip(header[1:], cells, strict=False)
-            tags[picture] += tuple(text for kind, cell in pairs for text in tag(kind.lower(), cell.lower()))
-    return tags
+            tags = (tag for kind, cell in pairs for tag in tags_from({kind.lower(): cell.lower()}))
+            labels.picture_tags[found[0]] = tuple(
+                dict.fromkeys((*labels.picture_tags.get(found[0], ()), *tags))
+            )
+        elif not (folder.unread.find(wanted.name) or folder.unread.find(wanted.stem)):
+            labels.note(place, "no labelled picture has this name")
+
+
+def _read_rows(path: Path) -> list[Row]:
+    """Reads the rows that hold anything, without their trailing empty cells."""
+    text = read_text(path)
+    delimiter = max(",;\t|", key=lambda mark: sum(mark in line for line in text.splitlines()))
+    reader = csv.reader(
+        io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True, strict=True
+    )
+    rows = []
+    try:
+        for row in reader:
+            cells = [
+                to_nfc(" ".join(cell.split()) if column else cell.strip()) for column, cell in enumerate(row)
+            ]
+            while cells and not cells[-1]:
+                cells.pop()
+            if cells:
+                rows.append((reader.line_num, cells))
+    except csv.Error as error:
+        raise WalnutError(f"{path}:{reader.line_num}: not valid CSV: {error}") from None
+    return rows
+
+
+def _is_in(picture: Path, folders: tuple[str, ...]) -> bool:
+    """Returns whether the picture's path ends with these folders and then its name."""
+    own = picture.parts[-1 - len(folders) : -1]
+    return [to_nfc(name).casefold() for name in own] == [name.casefold() for name in folders]

@@ -1,4 +1,4 @@
-"""Pascal VOC labels: an XML file for each picture."""
+"""Reads Pascal VOC labels: an XML file for each picture."""
 
 import math
 from pathlib import Path
@@ -6,7 +6,7 @@ from xml.etree.ElementTree import Element, TreeBuilder
 from xml.parsers import expat
 
 from walnut_edge.errors import WalnutError
-from walnut_edge.labels.boxes import LabelBox, Labels, tag
+from walnut_edge.labels.boxes import LabelBox, Labels, PixelFrame, rotated, tags_from
 from walnut_edge.labels.folder import DatasetFolder
 
 
@@ -19,20 +19,18 @@ def read(folder: DatasetFolder) -> Labels:
         sides = (f"size/{side}" for side in ("width", "height"))
         width, height = (_number(root, side) if (root.findtext(side) or "").strip() else 0 for side in sides)
         frame = labels.frame(picture, width, height, str(source))
+        if root.get("verified") == "yes":  # LabelImg's Verify Image
+            labels.verified.add(picture)
         for thing in root.iterfind("object"):
-            place = thing.attrib["place"]
-            if not (name := (thing.findtext("name") or "").strip()):
-                raise WalnutError(f"{place}: this <object> has no <name>")
-            x1, y1, x2, y2 = (_number(thing, f"bndbox/{key}") for key in ("xmin", "ymin", "xmax", "ymax"))
-            labels.add(picture, LabelBox(name, frame.fractions((x1, y1, x2, y2), place), _tags(thing)), place)
+            labels.add(picture, _read_box(thing, frame), thing.attrib["place"])
     return labels
 
 
 def _parse(path: Path) -> Element:
     """Parses XML, and gives each element its file and line as `place`. ElementTree does not keep those."""
     tree, parser = TreeBuilder(), expat.ParserCreate()
-    parser.StartElementHandler = lambda name, _: tree.start(
-        name, {"place": f"{path}:{parser.CurrentLineNumber}"}
+    parser.StartElementHandler = lambda name, attributes: tree.start(
+        name, attributes | {"place": f"{path}:{parser.CurrentLineNumber}"}
     )
     parser.EndElementHandler, parser.CharacterDataHandler = tree.end, tree.data
     try:
@@ -53,8 +51,16 @@ def _number(parent: Element, key: str) -> float:
     raise WalnutError(f"{element.get('place')}: <{element.tag}> must be a number, not {element.text!r}")
 
 
-def _tags(thing: Element) -> tuple[str, ...]:
-    """VOC's flags, and CVAT's attributes."""
-    values = {flag: thing.findtext(flag) for flag in ("difficult", "occluded", "truncated")}
-    values |= {a.findtext("name", ""): a.findtext("value") for a in thing.iterfind("attributes/attribute")}
-    return tuple(text for name, value in values.items() for text in tag(name, value))
+def _read_box(thing: Element, frame: PixelFrame) -> LabelBox:
+    """Reads an <object>. VOC's flags and CVAT's attributes become its tags."""
+    place = thing.attrib["place"]
+    if not (name := (thing.findtext("name") or "").strip()):
+        raise WalnutError(f"{place}: this <object> has no <name>")
+    x1, y1, x2, y2 = (_number(thing, f"bndbox/{key}") for key in ("xmin", "ymin", "xmax", "ymax"))
+    values, degrees = {flag: thing.findtext(flag) for flag in ("difficult", "occluded", "truncated")}, 0.0
+    for attribute in thing.iterfind("attributes/attribute"):
+        if (key := attribute.findtext("name", "")) == "rotation":
+            degrees = _number(attribute, "value")
+        else:
+            values[key] = attribute.findtext("value")
+    return LabelBox(name, frame.fractions(rotated((x1, y1, x2, y2), degrees), place), tags_from(values))

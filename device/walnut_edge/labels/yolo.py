@@ -1,20 +1,23 @@
-"""YOLO labels: a text file for each picture, with a line for each box."""
+"""Reads YOLO labels: a text file for each picture, with a line for each box."""
 
 from pathlib import Path
 
 from walnut_edge.errors import WalnutError
-from walnut_edge.labels.boxes import OVERHANG, LabelBox, Labels, read_lines
+from walnut_edge.labels.boxes import OVERHANG, LabelBox, Labels, bounding_box
 from walnut_edge.labels.folder import DatasetFolder
+from walnut_edge.labels.names import to_nfc
+from walnut_edge.labels.text import read_lines
 
 _NAME_LISTS = ("classes.txt", "obj.names", "_darknet.labels")  # LabelImg and Label Studio; CVAT; Roboflow
 
 
 def label_files(folder: DatasetFolder) -> list[Path]:
+    """Lists the text files, except class lists and notes that no picture is named after."""
     return [
         path
         for path in folder.files(".txt")
         if folder.named(path.stem)
-        or not (path.name in _NAME_LISTS or path.name.upper().startswith(("README", "LICEN")))
+        or not (path.name.lower() in _NAME_LISTS or path.name.upper().startswith(("README", "LICEN")))
     ]
 
 
@@ -36,14 +39,16 @@ def read(folder: DatasetFolder) -> Labels:
 
 
 def _nearest_names(source: Path, root: Path) -> tuple[Path, list[str]] | None:
+    """Finds the class list in a label file's folder or the nearest above, as its path and its names."""
     for parent in source.relative_to(root).parents:
         for name in _NAME_LISTS:
             if (path := root / parent / name).is_file():
-                return path, [line.strip() for line in read_lines(path) if line.strip()]
+                return path, [to_nfc(line.strip()) for line in read_lines(path) if line.strip()]
     return None
 
 
 def _parse(line: str, place: str, names: tuple[Path, list[str]] | None) -> LabelBox:
+    """Parses one line: a class, and then a centre and size or a polygon's points."""
     try:
         class_id, *values = map(float, line.split())
     except ValueError:
@@ -62,5 +67,5 @@ def _parse(line: str, place: str, names: tuple[Path, list[str]] | None) -> Label
         x, y, w, h = values
         corners = (x - w / 2, y - h / 2, x + w / 2, y + h / 2)
     else:
-        corners = (min(values[::2]), min(values[1::2]), max(values[::2]), max(values[1::2]))
+        corners = bounding_box(zip(values[::2], values[1::2], strict=True))
     return LabelBox(names[1][int(class_id)] if names else f"{class_id:.0f}", corners)

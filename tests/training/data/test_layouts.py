@@ -30,6 +30,14 @@ def coco(*names, **changes):
     return json.dumps(file, indent=1)
 
 
+def labelme(*shapes, **changes):
+    shapes = shapes or [{"shape_type": "rectangle", "points": [[60, 60], [20, 20]]}]
+    file = {"version": "5.5.0", "flags": {}, "imagePath": "..\\a.jpg", "imageWidth": 200, "imageHeight": 100}
+    return json.dumps(
+        file | {"shapes": [{"label": "nut", "group_id": None} | each for each in shapes]} | changes
+    )
+
+
 @pytest.fixture
 def folder(tmp_path):
     """Writes files from {name: text}, where None is a picture."""
@@ -98,6 +106,16 @@ SPLIT = {
     | {"data.yaml": "train: images/first\nval: images/later\nnames: [nut]"},
 }
 UNSPLIT = {
+    "LabelMe": pictures("a.jpg", "b.jpg")
+    | {"a.json": labelme(), "b.json": labelme({"shape_type": "circle", "points": [[40, 40], [52, 56]]})},
+    "LabelMe, with a nut in two parts": pictures("a.jpg", "b.jpg")
+    | {
+        "json/a.json": labelme({"points": [[20, 30], [40, 20], [60, 60]]}),
+        "json/b.json": labelme(
+            {"shape_type": "polygon", "group_id": 0, "points": [[20, 20], [30, 20], [25, 50]]},
+            {"shape_type": "polygon", "group_id": 0, "points": [[50, 30], [60, 30], [55, 60]]},
+        ),
+    },
     "LabelImg YOLO": pictures("a.jpg", "b.JPG", "todo.jpg")
     | dict.fromkeys(("a.txt", "b.txt"), "2" + YOLO[1:])
     | {"classes.txt": "dog\r\nperson\r\nnut\r\n", "._a.txt": "\0", "notes.txt": "row 4"},
@@ -153,6 +171,78 @@ def test_attributes_become_tags(folder):
     assert read_split(source, "all").examples[0].box_tags == (("occluded", "light=back"),)
 
 
+def test_labelmes_flags_become_tags(folder):
+    shape = {
+        "shape_type": "rectangle",
+        "points": [[20, 20], [60, 60]],
+        "flags": {"hidden": True, "ripe": False},
+    }
+    source = folder(pictures("a.jpg") | {"a.json": labelme(shape, flags={"backlit": True})})
+    [example] = read_split(source, "all").examples
+    assert (example.tags, example.box_tags) == (("backlit",), (("hidden",),))
+
+
+@pytest.mark.parametrize("suffix", ["json", "xml"])
+@pytest.mark.parametrize(
+    ("degrees", "box"), [(90, (40, 20, 60, 60)), (180, (30, 30, 70, 50)), (330, (27.68, 21.34, 72.32, 58.66))]
+)
+def test_a_box_that_was_rotated_in_cvat(folder, suffix, degrees, box):
+    voc = VOC.replace("20</xmin><xmax>60.0", "30</xmin><xmax>70").replace(
+        "20</ymin><ymax>60", "30</ymin><ymax>50"
+    )
+    attribute = (
+        f"<attributes><attribute><name>rotation</name><value>{degrees}</value></attribute></attributes>"
+    )
+    texts = {
+        "json": coco("a.jpg", bbox=[30, 30, 40, 20], attributes={"rotation": degrees}),
+        "xml": voc.replace("</object>", f"{attribute}</object>"),
+    }
+    [example] = read_split(folder(pictures("a.jpg") | {f"a.{suffix}": texts[suffix]}), "all").examples
+    np.testing.assert_allclose(example.boxes * (200, 100, 200, 100), [box], atol=0.01)
+    assert example.box_tags == ((),)
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"images/val/DJI_001.JPG": None, "labels/val/dji_001.txt": YOLO},
+        {"val/DJI_001.JPG": None, "val/dji_001.xml": VOC},
+        {"DJI_001.JPG": None, "val.json": coco("dji_001.jpg")},
+        {"DJI_001.JPG": None, "dji_001.json": labelme(), "val.txt": "dji_001.jpg"},
+    ],
+)
+def test_names_match_whatever_their_case(folder, files):
+    [example] = read_split(folder(files | {"tags.csv": "picture,light\ndji_001.jpg,back"}), "val").examples
+    np.testing.assert_allclose(example.boxes, BOX, atol=1e-6)
+    assert example.tags == ("light=back",)
+
+
+def test_names_that_differ_only_in_case_keep_their_own_labels(folder):
+    files = pictures("A.jpg", "a.jpg", "B.jpg") | {"A.txt": "", "a.txt": YOLO, "B.txt": "", "b.txt": YOLO}
+    examples = read_split(folder(files), "all").examples
+    assert {each.path.stem: len(each.boxes) for each in examples} == {"A": 0, "B": 0, "a": 1}
+
+
+def test_only_a_runs_folder_is_passed_over(folder):
+    files = pictures("gate/a.jpg", "run/scenes/b.jpg") | {"gate/a.txt": YOLO, "run/scenes/b.txt": YOLO}
+    source = folder(files | dict.fromkeys(("gate/lock", "run/lock", "run/supply.lock"), ""))
+    assert [each.path.stem for each in read_split(source, "all").examples] == ["a"]
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        ("picture,light\r\na.jpg,contre-journée\r\n", "cp1252"),
+        ("picture\tlight\r\na.jpg\tcontre-journée\r\n", "utf-16"),
+        ('Row 4, east\n\npicture;light;\n;;\na.jpg; "Contre-journe\u0301e";\n', "utf-8-sig"),
+    ],
+)
+def test_tags_as_spreadsheets_save_them(folder, text, encoding):
+    source = folder(pictures("a.jpg") | {"a.txt": YOLO})
+    (source.root / "tags.csv").write_bytes(text.encode(encoding))
+    assert read_split(source, "all").examples[0].tags == ("light=contre-journée",)
+
+
 def test_several_formats_need_a_choice(folder):
     files = pictures("a.jpg") | {"a.xml": VOC, "a.txt": "0 0.5 0.5 1 1"}
     with pytest.raises(WalnutError, match=r"yolo and voc.*--format"):
@@ -193,9 +283,16 @@ def test_boxes_drawn_without_the_exif_rotation_are_turned_with_the_picture(tmp_p
         ({"a.txt": YOLO, "train.txt": "a", "val.txt": "a"}, "listed in both"),
         ({"a.txt": YOLO, "tags.csv": "a.jpg,back"}, "tags.csv:1: the first row"),
         ({"a.txt": YOLO, "obj_train_data/a.txt": YOLO}, "labelled twice"),
-        ({"a.txt": YOLO, "tags.CSV": "PaperRow 4,,\npicture,light,x"}, "tags.CSV:1: the first row"),
+        ({"a.txt": YOLO, "tags.CSV": "Row 4,,\npicture,,x"}, "tags.CSV:2: the first row"),
         ({"a.txt": YOLO}, "one photograph"),
-        ({"a.json": '{"shapes": []}'}, "no labels"),
+        ({"a.json": '{"camera": "DJI"}'}, "no labels"),
+        (
+            {"a.json": labelme({"shape_type": "point", "points": [[9, 9]]})},
+            "shapes.0: this point gives no box",
+        ),
+        ({"a.json": labelme({"points": [[9]]})}, "a.json: 'shapes.0.points.0': too few"),
+        ({"a.json": labelme(imageHeight=400)}, "labelled as 200x400"),
+        ({"x.json": coco("a.jpg", attributes={"rotation": "left"})}, "annotations.0.attributes.rotation"),
     ],
 )
 def test_faults_name_their_place(folder, files, words):

@@ -1,9 +1,12 @@
+import os
+
 import cv2
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from walnut_edge.errors import WalnutError
 from walnut_edge.images import read_image
 from walnut_training.data.example import Example
 from walnut_training.data.splits import hold_out, warn_of_leaks
@@ -31,7 +34,7 @@ def test_a_photographs_tiles_stay_together(tmp_path, pattern):
         for tile in range(3)
     }
     one = example(tmp_path / "x.png", texture(0))
-    train, val = hold_out([Example(path, one.boxes, one.class_ids) for path in photographs])
+    train, val = hold_out([Example(path, one.boxes, one.class_ids) for path in photographs], tmp_path)
     assert len(val) == 6
     assert not {photographs[e.path] for e in train} & {photographs[e.path] for e in val}
 
@@ -44,14 +47,56 @@ def test_a_few_odd_names_do_not_turn_a_series_into_one_photograph(tmp_path, seri
         "row b",
         "DJI_0003 (1)",
     ]
-    _, val = hold_out([example(tmp_path / f"{name}.png", texture(n)) for n, name in enumerate(names)])
+    _, val = hold_out(
+        [example(tmp_path / f"{name}.png", texture(n)) for n, name in enumerate(names)], tmp_path
+    )
     assert len(val) == 8
 
 
 def test_copies_under_other_names_stay_together(tmp_path):
     examples = [example(tmp_path / f"{name}.jpg", texture(n % 5)) for n, name in enumerate("abcdefghijklmno")]
-    _, val = hold_out(examples)
+    _, val = hold_out(examples, tmp_path)
     assert len(val) == 3 and len({e.path.read_bytes() for e in val}) == 1
+
+
+def photographs(folder, numbers):
+    return [example(folder / f"DJI_{n:04}.png", texture(n)) for n in numbers]
+
+
+def val_names(examples, root):
+    return {held.path.stem for held in hold_out(examples, root)[1]}
+
+
+@pytest.mark.parametrize("writable", [True, False])
+def test_a_picture_keeps_its_side_as_others_come_and_go(tmp_path, monkeypatch, writable):
+    (root := tmp_path / "orchard").mkdir()
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
+    monkeypatch.setattr(os, "access", lambda *_: writable)  # Permissions do not stop root.
+    examples, before = photographs(root, range(60)), set()
+    for old, count in ((0, 6), (6, 7), (7, 16), (16, 31), (31, 60)):
+        held = val_names(examples[:count], root)
+        assert held & {each.path.stem for each in examples[:old]} == before
+        assert len(held) == np.ceil(count / 5)
+        before = held
+    assert val_names(examples[30:], root) == {name for name in before if name >= "DJI_0030"}
+    assert val_names(examples, root) == before
+    assert (root / "walnut-split.json").exists() == writable
+
+
+def test_a_picture_keeps_its_side_when_it_is_renamed_or_copied(tmp_path):
+    held = {int(name[4:]) for name in val_names(photographs(tmp_path, range(10)), tmp_path)}
+    names = [f"tree {letter}" for letter in "abcdefghij"]
+    renamed = [example(tmp_path / f"{name}.png", texture(n)) for n, name in enumerate(names)]
+    copies = [example(tmp_path / f"copy of {name}.jpg", texture(n)) for n, name in enumerate(names)]
+    assert val_names(renamed + copies, tmp_path) == {
+        start + names[n] for n in held for start in ("", "copy of ")
+    }
+
+
+def test_a_training_picture_never_stands_in_for_a_lost_val(tmp_path):
+    train, _ = hold_out(photographs(tmp_path, range(5)), tmp_path)
+    with pytest.raises(WalnutError, match=r"walnut-split.json leaves train or val with no fruit"):
+        hold_out(train, tmp_path)
 
 
 @pytest.mark.parametrize(

@@ -33,6 +33,7 @@ def read(tmp_path):
         CLEAN.replace(" ", "\t").strip(),
         CLEAN.replace("0 ", "0.0 "),
         CLEAN + CLEAN,
+        CLEAN.encode("utf-16"),
         "0 0.4 0.3 0.6 0.5 0.5 0.7\n0 0.25 0.25 0.1 0.1",
     ],
 )
@@ -60,11 +61,6 @@ def test_a_bad_line_is_named(read, tmp_path, line, words):
     (tmp_path / "classes.txt").write_text("nut")
     with pytest.raises(WalnutError, match=f"a.b.txt:3: .*{words}"):
         read(CLEAN + line)
-
-
-def test_utf16_is_named(read):
-    with pytest.raises(WalnutError, match="not UTF-8"):
-        read(CLEAN.encode("utf-16"))
 
 
 def test_a_split_without_boxes_is_refused(read):

@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 
@@ -76,6 +77,15 @@ def test_errors_are_broken_down_by_size_and_by_the_users_tags(score, tmp_path):
         "light=front": (2, 0, 0),
         "occluded": (2, 2, 0),
     }
+
+
+def test_accents_are_matched_and_printed_in_an_ascii_locale(score, tmp_path, toy_model):
+    (tmp_path / "tags.csv").write_bytes("picture,lumière\nallée.png,été\n".encode())
+    score({"allée": ([A], [A, B])})
+    command = [sys.executable, "-m", "walnut_edge", "eval", "--data", tmp_path, "--model", toy_model]
+    ascii_locale = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    done = subprocess.run([*command, "--out", tmp_path], capture_output=True, env=ascii_locale, check=True)
+    assert "lumière=été" in done.stdout.decode()
 
 
 def test_merged_classes_still_show_their_misses(score, tmp_path, toy_model, capsys):

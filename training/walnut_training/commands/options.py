@@ -18,9 +18,11 @@ def add_data_arguments(parser: argparse.ArgumentParser, several: bool = False) -
         action="append" if several else "store",
         required=True,
         metavar="DIR",
-        help=f"pictures with YOLO, VOC or COCO labels{more}",
+        help=f"pictures with YOLO, VOC, COCO or LabelMe labels{more}",
     )
-    parser.add_argument("--format", choices=("yolo", "voc", "coco"), help="needed only if DIR holds several")
+    parser.add_argument(
+        "--format", choices=("yolo", "voc", "coco", "labelme"), help="needed only if DIR holds several"
+    )
     parser.add_argument("--merge-classes", action="store_true", help="treat every class as walnut")
 
 

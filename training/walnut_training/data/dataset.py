@@ -11,22 +11,22 @@ import numpy as np
 
 from walnut_edge.detect.results import printable
 from walnut_edge.errors import WalnutError
-from walnut_edge.labels import coco, voc, yolo
 from walnut_edge.labels.boxes import LabelBox, Labels
 from walnut_edge.labels.folder import DatasetFolder
+from walnut_edge.labels.read import read_labels
 from walnut_edge.labels.splits import split_named
-from walnut_edge.labels.tags import read_tags
 from walnut_training.data.example import Example
 from walnut_training.data.splits import hold_out
 
 log = logging.getLogger(__name__)
 
-READERS = {"yolo": yolo.read, "voc": voc.read, "coco": coco.read}
 LONE_CLASS = ("walnut",)  # This is a walnut detector, whatever the labels call their one class.
 
 
 @dataclass(frozen=True)
 class DataSource:
+    """A folder of labelled pictures, and how to read it."""
+
     root: Path
     format: str | None = None  # The default is whichever is there.
     merge_classes: bool = False
@@ -49,10 +49,11 @@ class Dataset:
     classes: tuple[str, ...]
     train: list[Example]
     val: Split
-    held_out: bool = False  # `val` was chosen here, so it is known to have no near-duplicate in `train`.
+    held_out: bool = False  # Whether `hold_out` chose `val`, and so has looked for near-duplicates already.
 
 
 def read_dataset(source: DataSource) -> Dataset:
+    """Reads the `train` and `val` splits. If there is no `val`, part of `train` is held out."""
     classes, splits = _read(source, "val")
     name, held_out = source.name, _hold_out_if_no_val(source, splits)
     train, val = (_with_boxes(source, splits, split) for split in ("train", "val"))
@@ -64,7 +65,7 @@ def read_dataset(source: DataSource) -> Dataset:
 
 
 def read_extra_set(source: DataSource, classes: tuple[str, ...]) -> Split:
-    """The `train` split of a set that is mixed in with the main one. It may show no fruit at all."""
+    """Reads the `train` split of a set that is mixed in with the main one. It may show no fruit at all."""
     own_classes, splits = _read(source, "train")
     if "train" not in splits:
         raise WalnutError(f"{source.root}: no labelled pictures in a split called train")
@@ -86,7 +87,7 @@ def read_split(source: DataSource, split: str) -> Split:
 
 
 def fingerprint(examples: list[Example]) -> str:
-    """A hash of the pictures' names and labels. It does not depend on where their folder is."""
+    """Returns a hash of the pictures' names and labels. It does not depend on where their folder is."""
     digest = hashlib.sha256()
     for example in examples:
         digest.update(os.fsencode(example.path.stem) + example.boxes.tobytes() + example.class_ids.tobytes())
@@ -94,25 +95,16 @@ def fingerprint(examples: list[Example]) -> str:
 
 
 def _read(source: DataSource, wanted: str) -> tuple[tuple[str, ...], dict[str, list[Example]]]:
+    """Returns the class names, and the examples of each split. Splits other than `wanted` may be missing."""
     folder = DatasetFolder(source.root, wanted, yolo=source.format in (None, "yolo"))
-    labels = READERS[source.format or _format(folder)](folder)
-    for picture in folder.pictures:
-        if picture in labels.boxes:
-            continue
-        if folder.implies_no_fruit(picture):
-            labels.boxes[picture] = []
-            labels.note(picture, "has no label file, and counts as showing no fruit")
-        else:
-            labels.note(picture, "has no labels, and is left out")
-    tags = read_tags(folder, labels)
-    labels.warn()
-
+    labels = read_labels(folder, source.format)
     names = _class_names(labels)
     merged = source.merge_classes and len(names) > 1
     ids = {name: 0 if merged else index for index, name in enumerate(names)}
     splits: dict[str, list[Example]] = defaultdict(list)
     for picture in sorted(labels.boxes):
-        example = _example(picture, labels.boxes[picture], ids, merged, tags.get(picture, ()))
+        tags = labels.picture_tags.get(picture, ())
+        example = _example(picture, labels.boxes[picture], ids, merged, tags)
         splits["all" if wanted == "all" else folder.split(picture, labels)].append(example)
     return LONE_CLASS if merged or len(names) < 2 else names, splits
 
@@ -121,32 +113,14 @@ def _hold_out_if_no_val(source: DataSource, splits: dict[str, list[Example]]) ->
     """Holds some of `train` out if there is no `val`, and says whether it did."""
     if "val" in splits or "train" not in splits:
         return False
-    splits["train"], splits["val"] = hold_out(_with_boxes(source, splits, "train"))
+    splits["train"], splits["val"] = hold_out(_with_boxes(source, splits, "train"), source.root)
     held, kept = len(splits["val"]), len(splits["train"])
     log.warning("%s has no val split, so %d of its %d pictures are held out", source.root, held, held + kept)
     return True
 
 
-def _format(folder: DatasetFolder) -> str:
-    found = [
-        name
-        for name, suffix in (("yolo", ".txt"), ("voc", ".xml"))
-        if any(folder.named(path.stem) for path in folder.files(suffix))
-    ]
-    found += ["coco"] if coco.label_files(folder) else []
-    if folder.standard and (not found or "yolo" in found):
-        return "yolo"
-    if len(found) > 1:
-        raise WalnutError(f"{folder.root} has {' and '.join(found)} labels: choose one with --format")
-    if not found:
-        raise WalnutError(
-            f"{folder.root}: no labels for these pictures. Export them as YOLO (NAME.txt), "
-            "Pascal VOC (NAME.xml) or COCO (JSON)"
-        )
-    return found[0]
-
-
 def _class_names(labels: Labels) -> tuple[str, ...]:
+    """Returns the classes: in the label files' order, and then any that they do not list, sorted."""
     used = {box.name for boxes in labels.boxes.values() for box in boxes}
     listed = [name for name in labels.names if labels.keep_unused or name in used]
     unlisted = sorted(used - set(listed), key=lambda name: (len(name) if name.isdigit() else 0, name))
@@ -156,7 +130,8 @@ def _class_names(labels: Labels) -> tuple[str, ...]:
 def _example(
     path: Path, boxes: list[LabelBox], ids: dict[str, int], merged: bool, tags: tuple[str, ...]
 ) -> Example:
-    boxes = list({(ids[box.name], box.corners): box for box in boxes}.values())  # without repeats
+    """Builds an example, without repeated boxes. A merged box keeps its old class as a tag."""
+    boxes = list({(ids[box.name], box.corners): box for box in boxes}.values())
     return Example(
         path,
         np.array([box.corners for box in boxes], np.float32).reshape(-1, 4),
@@ -167,6 +142,7 @@ def _example(
 
 
 def _with_boxes(source: DataSource, splits: dict[str, list[Example]], split: str) -> list[Example]:
+    """Returns a split's examples, or raises an error if it has no box at all."""
     if split not in splits:
         raise WalnutError(f"{source.root}: no labelled pictures in a split called {split}")
     if not any(len(example.boxes) for example in splits[split]):

@@ -12,17 +12,18 @@ from walnut_edge.common.parallel import in_order, share_cores
 from walnut_edge.images import read_image
 from walnut_edge.imaging.draw import shrink
 
-ROWS, COLUMNS = 16, 16  # Each pair of neighbours in a row gives a bit, so 240.
+ROWS, COLUMNS = 16, 16  # A hash has 240 bits: one for each pair of neighbours in a row.
 MAX_DIFFERENT_BITS = 36
 # Only hashes that agree in a whole band are compared, which keeps the time linear.
 BAND_BITS = 20
 BANDS = ROWS * (COLUMNS - 1) // BAND_BITS
-BUCKET_DEPTH = 8
-MIN_STEP = 1.5  # grey levels between neighbours. Sky and black all look alike, and prove nothing.
+BUCKET_DEPTH = 8  # A hash is compared with this many of the latest that share its band.
+# A part must have this many grey levels between neighbours, because all blank skies look alike.
+MIN_STEP = 1.5
 
 
 def near_duplicates(paths: Sequence[Path]) -> Iterator[tuple[int, int]]:
-    """Pairs of indices, the earlier first. It decodes every picture, so it also finds any that is damaged."""
+    """Yields pairs of indices, the earlier first. It decodes every picture, so a damaged one raises."""
     buckets: defaultdict[tuple[int, int], list[tuple[int, int]]] = defaultdict(list)
     with closing(in_order(_hashes, paths, share_cores(len(paths))[0])) as futures:
         for index, future in enumerate(futures):
@@ -40,7 +41,7 @@ def near_duplicates(paths: Sequence[Path]) -> Iterator[tuple[int, int]]:
 
 
 def _hashes(path: Path) -> list[int]:
-    """Difference hashes of the picture and of its quarters."""
+    """Returns the difference hashes (dHash) of the picture and of its quarters, except featureless ones."""
     grey = cv2.cvtColor(shrink(read_image(path), 512), cv2.COLOR_BGR2GRAY).astype(np.float32)
     fine = cv2.resize(grey, (2 * COLUMNS, 2 * ROWS), interpolation=cv2.INTER_AREA)
     parts = [cv2.resize(fine, (COLUMNS, ROWS), interpolation=cv2.INTER_AREA)]

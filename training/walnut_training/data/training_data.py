@@ -7,7 +7,7 @@ from pathlib import Path
 
 import torch
 
-from walnut_edge.labels.folder import RUN_LOCK
+from walnut_edge.labels.folder import POOL_LOCK, RUN_LOCK
 from walnut_training.data.dataset import Dataset, Split, fingerprint
 from walnut_training.data.pool import PhotographSet, Pool
 from walnut_training.data.scenes import rendered_examples
@@ -43,7 +43,7 @@ class TrainingData:
         recipe, scenes = self.recipe, []
         self.folder.mkdir(parents=True, exist_ok=True)
         (self.folder / RUN_LOCK).touch()
-        with (self.folder / "supply.lock").open("w") as lock:
+        with (self.folder / POOL_LOCK).open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)  # One process of a host makes them, and the others find them.
             fruit_px, tiles = recipe.stages[0].augment.fruit_px, self.folder / "tiles"
             sets = [
