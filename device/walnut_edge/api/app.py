@@ -12,7 +12,7 @@ from pydantic import Field
 from walnut_edge.api.access import AccessMiddleware
 from walnut_edge.api.feed import ResultFeed, ResultQuery
 from walnut_edge.api.limits import ConcurrencyLimit, LimitedResponse, while_connected
-from walnut_edge.api.openapi import UPLOAD_BODY, add_security_scheme, content, problems
+from walnut_edge.api.openapi import UPLOAD_BODY, add_reference, content, problems
 from walnut_edge.api.pacing import PacingMiddleware
 from walnut_edge.api.pages import add_pages
 from walnut_edge.api.preview import PreviewEncoder, View
@@ -79,7 +79,7 @@ def create_app(pipeline: Pipeline, settings: ApiSettings) -> FastAPI:
     app = FastAPI(
         title="Walnut Edge",
         version=metadata.version("walnut-edge"),
-        summary="200 with an empty list means 'looked and saw none'. Blind or stale is 503.",
+        summary="200 with an empty list means 'looked and saw none'. A blind or stale camera frame is 503.",
         docs_url=None,  # FastAPI's pages load their scripts from the internet.
         redoc_url=None,
         redirect_slashes=False,
@@ -93,7 +93,7 @@ def create_app(pipeline: Pipeline, settings: ApiSettings) -> FastAPI:
     _add_picture_routes(app, pipeline, settings)
     _add_health_routes(app, pipeline, settings)
     add_pages(app)
-    add_security_scheme(app)
+    add_reference(app, settings)
     return app
 
 
@@ -106,7 +106,10 @@ def _add_result_routes(app: FastAPI, pipeline: Pipeline, settings: ApiSettings) 
 
     @app.get("/v1/detections", response_model=LiveResult, responses=problems(409, 429, 503))
     async def detections(request: Request, query: Annotated[DetectionsQuery, Query()]) -> Response:
-        """The walnuts in the newest frame."""
+        """The walnuts in the newest frame. It answers at once, unless a parameter makes it wait.
+
+        A wait goes on through passing faults. If time runs out, the reply is the fault then, or `timeout`.
+        """
         asked_s, source = time.monotonic(), pipeline.source
         if query.fresh and not source.times_exposure:
             detail = f"a {source.kind} source cannot tell when a frame was exposed"
@@ -165,7 +168,10 @@ def _add_picture_routes(app: FastAPI, pipeline: Pipeline, settings: ApiSettings)
 
     @app.get("/v1/frame.jpg", response_class=Response, responses=content("image/jpeg") | problems(429, 503))
     async def frame(query: Annotated[AgeQuery, Query()]) -> Response:
-        """The newest frame, unmarked. `Walnut-Seq`, `Walnut-Age-Ms` and `Walnut-Live` headers describe it."""
+        """The newest frame, without marks, even if it is blind.
+
+        The headers `Walnut-Seq`, `Walnut-Age-Ms` and `Walnut-Live` describe it.
+        """
 
         async def reply() -> Response:
             info, _ = newest(query)
@@ -181,7 +187,7 @@ def _add_picture_routes(app: FastAPI, pipeline: Pipeline, settings: ApiSettings)
 
     @app.get("/v1/preview", response_model=Preview, responses=problems(429, 503))
     async def preview(query: Annotated[PreviewQuery, Query()]) -> Response:
-        """The newest frame together with its own detections."""
+        """The newest frame, even if it is blind, together with its own detections."""
         view = View(query.max_side_px, query.zoom, (query.centre_x, query.centre_y))
 
         async def reply() -> Response:

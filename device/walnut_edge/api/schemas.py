@@ -73,7 +73,7 @@ class LiveResult(ResultBody):
 
 
 class UploadResult(results.Result):
-    """The result for an uploaded picture. `blind` is set if it is too poor for the list to be trusted."""
+    """The result for an uploaded picture. Check `blind` before you trust the list."""
 
     source: str
     live: bool

@@ -125,7 +125,7 @@ class UploadHandler:
         with file:
             file.seek(0)
             data = file.read()
-        return decode_image(data, round(self._limits.upload_megapixels * 1e6))
+        return decode_image(data, round(self._limits.upload_megapixels * 1e6), self._limits.upload_decode_mb)
 
     def _analyse(
         self, image: NDArray[np.uint8], threshold: float | None, cancelled: threading.Event

@@ -1,3 +1,4 @@
+import base64
 import json
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
@@ -182,6 +183,16 @@ def test_a_frame_is_encoded_once_and_only_on_request(serve, scene, monkeypatch):
     assert len(encoded) == 1
     assert replies[0].headers["walnut-seq"] == "2"
     assert decode_image(replies[1].content).max() < 16
+
+
+def test_a_zoomed_preview_is_the_part_that_its_window_names(serve, scene):
+    api = serve()
+    api.show(picture := scene((560, 20)))
+    preview = api.get("/v1/preview?zoom=4&centre_x=1&centre_y=0").json()
+    assert preview["window"] == {"x1": 480, "y1": 0, "x2": 640, "y2": 90}
+    part = decode_image(base64.b64decode(preview["jpeg_base64"]))
+    assert abs(part.astype(int) - picture[:90, 480:]).mean() < 8
+    assert decode_image(api.get("/v1/frame.jpg").content).shape == picture.shape
 
 
 def test_the_stream_sends_results_and_faults(serve, scene):

@@ -69,6 +69,13 @@ def test_size_limits(serve, png):
     assert "0.1 megapixels" in reply.json()["detail"]
 
 
+def test_a_picture_that_needs_too_much_memory_is_refused_and_its_jpeg_is_not(serve, scene, png):
+    api = serve(limits={"upload_decode_mb": 1})
+    reply = api.post("/v1/detect", content=png)
+    assert reply.status_code == 413 and "memory" in reply.json()["detail"]
+    assert api.post("/v1/detect", content=cv2.imencode(".jpg", scene())[1].tobytes()).status_code == 200
+
+
 def test_a_stalled_upload_gives_its_place_back(serve):
     api = serve(limits={"uploads": 1, "upload_timeout_s": 0.05})
     assert announce(api, 100) == announce(api, 100) == b"HTTP/1.1 408"

@@ -1,13 +1,33 @@
+// The technician's page. Requests only update `state`, and `render` shows it, so no badge outlives its cause.
 import { byId, element } from "/dom.js";
+import { drawPicture, pointInFrame } from "/picture.js";
 
 const PREVIEW_MS = 100;
 const STATUS_MS = 1000;
-const TIMEOUT_MS = 2000;
+const EXPIRY_CHECK_MS = 200;
+// A picture is taken down this long after it was asked for.
+const EXPIRY_MS = 2500;
+const TIMEOUT_MS = 3000;
+const FULL_FRAME_TIMEOUT_MS = 60_000;
+const SLOW_MS = 500;
+const [MIN_SIDE_PX, MAX_SIDE_PX] = [240, 1024];
 const ZOOM = 3;
+const BEST_MS = 20_000;
+const NO_CONNECTION = { title: "No connection", detail: "The device does not answer." };
+const WAITING = { title: "Waiting", detail: "Waiting for a new picture." };
 
-let shown = null; // the preview on screen, with its decoded picture
-let bestSharpness = 0;
+const state = {
+  preview: null, // the picture on screen, with its decoded image and when it was asked for
+  problem: WAITING, // why there is no picture
+  status: null, // the last reply from /v1/status, or null if that request failed
+  paused: null, // while paused: since when, and whether the full-size frame has arrived
+  centre: { x: 0.5, y: 0.5 },
+  sidePx: 640, // the largest picture that the link carries quickly
+  sharpness: [], // recent readings
+};
+
 const pressed = (id) => byId(id).getAttribute("aria-pressed") === "true";
+const view = () => ({ zoom: pressed("zoom") ? ZOOM : 1, centre: state.centre, labels: pressed("labels") });
 const figure = (value, digits, unit = "") => (value == null ? "–" : value.toFixed(digits) + unit);
 const sleep = (ms) => new Promise((wake) => setTimeout(wake, ms));
 
@@ -16,61 +36,55 @@ function list(id, rows) {
   byId(id).replaceChildren(...cells);
 }
 
-function badge(id, text, tone) {
-  Object.assign(byId(id), { textContent: text, className: `badge ${tone}`, hidden: false });
+// Screen readers announce every write to a status or an alert, so unchanged text is left alone.
+function setText(id, text) {
+  if (byId(id).textContent !== text) byId(id).textContent = text;
+  byId(id).hidden = !text;
 }
 
-function draw() {
-  const canvas = byId("view");
-  const pen = canvas.getContext("2d");
-  byId("download").disabled = !shown;
-  if (!shown) return pen.clearRect(0, 0, canvas.width, canvas.height);
-  const { width, height } = shown.image;
-  canvas.width = canvas.clientWidth * devicePixelRatio;
-  canvas.height = (canvas.width * height) / width;
-  const scale = (canvas.width / width) * (pressed("zoom") ? ZOOM : 1);
-  const [left, top] = [(canvas.width - width * scale) / 2, (canvas.height - height * scale) / 2];
-  pen.drawImage(shown.picture, left, top, width * scale, height * scale);
-
-  const line = (canvas.clientWidth < 500 ? 9 : 13) * devicePixelRatio;
-  pen.font = `600 ${line}px system-ui, sans-serif`;
-  pen.textBaseline = "bottom";
-  pen.lineJoin = "round";
-  const nuts = pressed("zoom") ? [] : (shown.detections ?? []);
-  const placed = nuts.map((nut) => [nut, nut.box.x1 * scale, nut.box.y1 * scale]);
-  pen.lineWidth = line / 6;
-  for (const [{ box, doubtful }, x, y] of placed) {
-    pen.strokeStyle = doubtful ? "#ffc94d" : "#ff5cf0";
-    pen.strokeRect(x, y, (box.x2 - box.x1) * scale, (box.y2 - box.y1) * scale);
-  }
-  Object.assign(pen, { strokeStyle: "#000", fillStyle: "#fff", lineWidth: line / 4 });
-  for (const [nut, x, y] of placed) {
-    const labels = [[`#${nut.track_id}`, y], [figure(nut.range_m, 2, " m"), nut.box.y2 * scale + line * 1.2]];
-    for (const [text, baseline] of labels.slice(0, nut.range_m == null ? 1 : 2)) {
-      const at = [Math.min(x, canvas.width - pen.measureText(text).width), Math.min(Math.max(baseline, line), canvas.height)];
-      pen.strokeText(text, ...at);
-      pen.fillText(text, ...at);
-    }
-  }
+function badge(id, text, tone = "") {
+  setText(id, text);
+  byId(id).className = `badge ${tone}`;
 }
 
-// An old picture is taken down, so that it is never mistaken for the present.
-function show(preview, problem) {
-  shown = preview;
-  draw();
-  Object.assign(byId("problem"), { hidden: !problem, textContent: problem?.detail ?? "" });
-  if (problem) badge("state", problem.title, "bad");
-  else badge("state", `${preview.detections.length} in view`, "good");
+// Green is only for a recent, usable picture from a live source.
+function renderBadges() {
+  const { preview, status, paused } = state;
+  const shownProblem = preview ? preview.problem : state.problem;
+  const presentProblem = status ? status.problem : NO_CONNECTION;
+  const problem = paused ? (presentProblem ?? shownProblem) : shownProblem;
+  const live = !paused && !problem && preview.live;
+  const notLive = status?.live === false ? `Not live: ${status.source}` : "";
 
-  const { sharpness, brightness, blown_share: blown } = preview?.fitness ?? {};
-  bestSharpness = Math.max(bestSharpness, sharpness ?? 0);
-  byId("sharpness").value = sharpness / bestSharpness || 0;
-  list("focus", { Sharpness: figure(sharpness, 3), "Best so far": figure(bestSharpness, 3) });
-  list("exposure", {
-    Brightness: figure(brightness, 0, " of 255"),
-    "Blown out": figure(blown && blown * 100, 1, "%"),
-  });
-  const counts = preview?.histogram ?? [];
+  if (paused) badge("source", `Paused ${Math.floor((Date.now() - paused.at) / 1000)} s`);
+  else badge("source", live ? "Live" : notLive, live ? "good" : "");
+  if (problem) badge("state", problem.title, problem === WAITING ? "" : "bad");
+  else badge("state", `${preview.detections.length} ${paused ? "in this frame" : "in view"}`, live ? "good" : "");
+  setText("problem", problem?.detail ?? "");
+}
+
+// A dark or blank picture has no focus to measure.
+function sharpnessOf(preview) {
+  return preview && (!preview.problem || preview.problem.code === "blurred") ? preview.fitness.sharpness : null;
+}
+
+// The scale is fixed, so a blurred picture has a short bar. The square root spreads out the low readings.
+function renderFocus() {
+  const now = sharpnessOf(state.preview);
+  const best = state.sharpness.length ? Math.max(...state.sharpness.map(({ value }) => value)) : null;
+  const length = (value) => `${100 * Math.sqrt(value ?? 0)}%`;
+  byId("sharpness").setAttribute("aria-valuenow", now ?? 0);
+  byId("sharpness").classList.toggle("bad", Boolean(state.preview?.problem));
+  byId("sharpness-now").style.width = length(now);
+  byId("sharpness-best").style.left = length(best);
+  byId("sharpness-best").hidden = best === null;
+  setText("focus", `${figure(now, 3)}, best ${figure(best, 3)}`);
+}
+
+function renderExposure() {
+  const { brightness, blown_share: blown } = state.preview?.fitness ?? {};
+  list("exposure", { Brightness: figure(brightness, 0, " of 255"), "Blown out": figure(blown && blown * 100, 1, "%") });
+  const counts = state.preview?.histogram ?? [];
   const bars = counts.map((count) => {
     const bar = element("div");
     bar.style.height = `${(100 * count) / Math.max(...counts)}%`;
@@ -79,68 +93,145 @@ function show(preview, problem) {
   byId("histogram").replaceChildren(...bars);
 }
 
-async function get(path) {
-  const reply = await fetch(path, { signal: AbortSignal.timeout(TIMEOUT_MS) });
-  if (reply.status === 401) location.reload();
-  return [reply.ok, await reply.json()];
-}
-
-async function refreshPreview() {
-  if (pressed("pause")) return;
-  const [ok, preview] = await get("/v1/preview");
-  if (ok) {
-    preview.picture = Object.assign(new Image(), { src: `data:image/jpeg;base64,${preview.jpeg_base64}` });
-    await preview.picture.decode();
-  }
-  if (!pressed("pause")) show(ok ? preview : null, ok ? preview.problem : preview);
-}
-
-async function refreshStatus() {
-  const [ok, status] = await get("/v1/status");
-  if (!ok) return;
-  const { camera, rates, faults } = status;
-  badge("source", status.live ? "Live" : `Not live: ${status.source}`, status.live ? "good" : "");
+function renderDevice() {
+  if (!state.status) return list("device", {});
+  const { camera, rates, faults, model, temperature_c: temperature } = state.status;
   list("device", {
     "Frame rate": figure(rates.fps, 1, " fps"),
     Latency: figure(rates.latency_ms, 0, " ms"),
-    Temperature: figure(status.temperature_c, 0, " °C"),
+    Temperature: figure(temperature, 0, " °C"),
     Source: camera.name,
     ...(camera.sensor && {
       Shutter: figure(camera.sensor.exposure_us / 1000, 1, " ms"),
       Gain: figure(camera.sensor.gain, 1),
     }),
-    Model: status.model.name,
+    Model: model.name,
     Range: camera.calibrated ? "calibrated" : "no calibration",
   });
   const lines = faults.map((f) => `${new Date(f.last_at).toLocaleString()} ${f.detail} (×${f.count})`);
   byId("faults").replaceChildren(...(lines.length ? lines : ["None"]).map((line) => element("li", line)));
 }
 
+function render() {
+  const { preview, paused } = state;
+  if (preview) byId("stage").style.aspectRatio = preview.image.width / preview.image.height;
+  const { boxes, labels } = drawPicture(byId("view"), preview, view());
+  const crowded = pressed("labels") && labels < boxes;
+  setText("crowding", crowded ? `${labels} of ${boxes} labels fit. Tap a nut, or zoom, to see others.` : "");
+  byId("download").disabled = paused ? !paused.fullSize : !preview;
+  byId("pause").disabled = !preview;
+  renderBadges();
+  renderFocus();
+  renderExposure();
+}
+
+function takeDown(problem) {
+  Object.assign(state, { preview: null, problem });
+  render();
+}
+
+async function request(path, timeoutMs = TIMEOUT_MS) {
+  const reply = await fetch(path, { signal: AbortSignal.timeout(timeoutMs) });
+  if (reply.status === 401) location.reload();
+  return reply;
+}
+
+// Returns { preview } or { problem }.
+async function fetchPreview(query, timeoutMs) {
+  const askedMs = performance.now();
+  try {
+    const reply = await request(`/v1/preview?${new URLSearchParams(query)}`, timeoutMs);
+    const body = await reply.json();
+    if (!reply.ok) return { problem: body };
+    const picture = Object.assign(new Image(), { src: `data:image/jpeg;base64,${body.jpeg_base64}` });
+    await picture.decode();
+    return { preview: { ...body, picture, askedMs } };
+  } catch {
+    return { problem: NO_CONNECTION };
+  }
+}
+
+const expired = (preview) => performance.now() - preview.askedMs > EXPIRY_MS;
+
+// Asks for no more pixels than the screen shows, and for fewer while the link is slow.
+async function refreshPreview() {
+  if (state.paused) return;
+  const { zoom, centre } = view();
+  const screenPx = Math.max(byId("view").width, byId("view").height, MIN_SIDE_PX);
+  const sidePx = Math.round(Math.min(state.sidePx, screenPx));
+  const beganMs = performance.now();
+  const { preview, problem } = await fetchPreview({ max_side_px: sidePx, zoom, centre_x: centre.x, centre_y: centre.y });
+  const tookMs = performance.now() - beganMs;
+  const growth = tookMs > SLOW_MS ? 0.7 : tookMs < SLOW_MS / 2 ? 1.2 : 1;
+  state.sidePx = Math.min(Math.max(sidePx * growth, MIN_SIDE_PX), MAX_SIDE_PX);
+
+  if (state.paused) return;
+  if (!preview || expired(preview) || document.hidden) return takeDown(problem ?? WAITING);
+  state.preview = preview;
+  state.sharpness = state.sharpness.filter(({ atMs }) => preview.askedMs - atMs < BEST_MS);
+  if (sharpnessOf(preview) !== null) state.sharpness.push({ atMs: preview.askedMs, value: sharpnessOf(preview) });
+  render();
+}
+
+async function refreshStatus() {
+  try {
+    const reply = await request("/v1/status");
+    state.status = reply.ok ? await reply.json() : null;
+  } catch {
+    state.status = null;
+  }
+  renderBadges();
+  renderDevice();
+}
+
+// This runs by the clock, because a request to a device that hangs tells nothing until it times out.
+function checkExpiry() {
+  if (state.paused) renderBadges();
+  else if (state.preview && (expired(state.preview) || document.hidden)) takeDown(WAITING);
+}
+
 // One request at a time, and none from a hidden tab.
 async function repeat(refresh, periodMs) {
   for (;;) {
     const due = sleep(periodMs);
-    if (!document.hidden) {
-      await refresh().catch(() => {
-        if (!pressed("pause")) show(null, { title: "No connection", detail: "The device does not answer." });
-        list("device", {});
-        byId("source").hidden = true;
-      });
-    }
+    if (!document.hidden) await refresh();
     await due;
   }
 }
 
-for (const id of ["pause", "zoom"]) {
+// A pause fetches its frame at full size, to be zoomed into and saved.
+async function togglePause() {
+  const paused = (state.paused = pressed("pause") ? { at: Date.now(), fullSize: false } : null);
+  if (!paused) return takeDown(WAITING);
+  render();
+  const { preview } = await fetchPreview({}, FULL_FRAME_TIMEOUT_MS);
+  if (!preview || state.paused !== paused) return;
+  state.preview = preview;
+  paused.fullSize = true;
+  render();
+}
+
+async function download() {
+  const { preview, problem } = state.paused ? state : await fetchPreview({}, FULL_FRAME_TIMEOUT_MS);
+  if (!preview) return alert(`The frame was not saved: ${problem.detail}`);
+  const name = `walnut-${new Date().toISOString().replace(/\W/g, "").slice(0, 15)}-${preview.seq}.jpg`;
+  Object.assign(element("a"), { href: preview.picture.src, download: name }).click();
+}
+
+for (const [id, changed] of Object.entries({ pause: togglePause, zoom: render, labels: render })) {
   byId(id).onclick = () => {
     byId(id).setAttribute("aria-pressed", !pressed(id));
-    if (pressed("pause")) badge("state", "Paused", "");
-    draw();
+    changed();
   };
 }
-byId("download").onclick = () => {
-  const name = `walnut-${new Date().toISOString().replace(/\W/g, "").slice(0, 15)}-${shown.seq}.jpg`;
-  Object.assign(element("a"), { href: shown.picture.src, download: name }).click();
+byId("download").onclick = download;
+byId("view").onclick = ({ offsetX, offsetY }) => {
+  if (state.preview) state.centre = pointInFrame(byId("view"), state.preview.image, view(), offsetX, offsetY);
+  render();
 };
+addEventListener("resize", render);
+document.addEventListener("visibilitychange", checkExpiry);
+setInterval(checkExpiry, EXPIRY_CHECK_MS);
+render();
 repeat(refreshPreview, PREVIEW_MS);
 repeat(refreshStatus, STATUS_MS);
