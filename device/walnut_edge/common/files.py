@@ -3,10 +3,11 @@
 import hashlib
 import os
 import stat
+from collections.abc import Iterable
 from pathlib import Path
 
 
-def write_whole(path: Path, data: bytes, service_mode: int | None = None) -> None:
+def write_whole(path: Path, data: bytes | Iterable[bytes], service_mode: int | None = None) -> None:
     """Writes a file atomically, so that a kill, a power cut or a full disk cannot leave half of it.
 
     A replaced file keeps its mode, a new one follows the umask, and a link is replaced and not followed.
@@ -25,10 +26,13 @@ def write_whole(path: Path, data: bytes, service_mode: int | None = None) -> Non
                 os.chown(partial, old.st_uid, old.st_gid)
             if mode:
                 partial.chmod(mode)
-            file.write(data)
+            file.writelines([data] if isinstance(data, bytes) else data)
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)
+    except OSError as error:
+        error.filename = error.filename or str(path)  # A failed write does not name its file.
+        raise
     finally:
         partial.unlink(missing_ok=True)
     folder = os.open(path.parent, os.O_RDONLY)

@@ -148,7 +148,7 @@ def _images_under(folder: Path, videos: bool) -> Iterator[Path]:
 def relative_paths(images: Sequence[Path], tops: Iterable[Path] = ()) -> dict[Path, Path]:
     """Maps each image to its path below the deepest folder that holds all the images and `tops`."""
     folders = {parent: parent.resolve() for parent in {image.parent for image in images}}
-    root = os.path.commonpath([*folders.values(), *(top.resolve() for top in tops)])
+    root = os.path.commonpath([*folders.values(), *(top.resolve() for top in tops)]) if images else ""
     return {image: folders[image.parent].relative_to(root) / image.name for image in images}
 
 

@@ -7,6 +7,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from walnut_edge.common.files import write_whole
 from walnut_edge.detect.detector import Detections
 from walnut_edge.detect.letterbox import letterbox
 from walnut_edge.images import ImageError
@@ -59,7 +60,6 @@ def save_jpeg(path: Path, bgr: NDArray[np.uint8], quality: int = 90) -> None:
     try:
         data = encode_jpeg(bgr, quality)
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.unlink(missing_ok=True)  # Writing through a link would change some other file.
-        path.write_bytes(data)
+        write_whole(path, data)
     except (ImageError, OSError) as error:
         raise ImageError(f"{path}: cannot write: {getattr(error, 'strerror', error)}") from error

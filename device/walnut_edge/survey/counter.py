@@ -1,5 +1,6 @@
 """Counts one photograph at a time into a folder, and reuses the counts that are already there."""
 
+import errno
 import stat
 from collections.abc import Sequence
 from contextlib import suppress
@@ -8,44 +9,21 @@ from importlib import metadata
 from pathlib import Path
 from typing import Final
 
-from pydantic import BaseModel, ValidationError
-
 from walnut_edge.common.files import sha256, write_whole
-from walnut_edge.detect.results import Detection, ImageSize, printable
+from walnut_edge.detect.results import printable
 from walnut_edge.detect.scale import Scanner
 from walnut_edge.errors import WalnutError
-from walnut_edge.images import MARKED_SUFFIX, marked_paths, read_image
+from walnut_edge.images import VIDEO_SUFFIXES, marked_paths, read_image, relative_paths
 from walnut_edge.imaging import draw
 from walnut_edge.imaging.quality import Flaw
 from walnut_edge.pipeline.photo import analyse_photo
 from walnut_edge.survey.gps import GpsPosition, read_position
+from walnut_edge.survey.records import CountInputs, CountRecord, PhotoFiles
 
+DISK_FULL: Final = (errno.ENOSPC, errno.EDQUOT)
 _MARKED_PX: Final = 2736  # Half a 20 MP photograph, which keeps 20 px nuts plain to see.
 _PREVIEW_PX: Final = 684
 _PREVIEW_QUALITY: Final = 70
-
-
-class CountInputs(BaseModel):
-    """Everything that a count depends on. A saved count is reused only if these are unchanged."""
-
-    photograph_sha256: str
-    model_sha256: str
-    threshold: float
-    pinned_scale: float | None
-    version: str
-
-
-class CountRecord(BaseModel):
-    """The JSON file under boxes/ for one photograph."""
-
-    path: str
-    image: ImageSize
-    detections: list[Detection]
-    truncated: bool
-    blind: Flaw | None
-    scale: float
-    position: GpsPosition | None
-    origin: CountInputs
 
 
 @dataclass(frozen=True)
@@ -74,50 +52,60 @@ class PhotoFailure:
 class PhotoCounter:
     """Counts photographs, and writes the boxes, marked picture and preview of each under `out`."""
 
-    def __init__(self, scanner: Scanner, model: Path, photographs: Sequence[Path], out: Path) -> None:
+    def __init__(self, scanner: Scanner, model: Path, paths: Sequence[Path], out: Path) -> None:
         self._scanner = scanner
-        self._out = out
         self._model_sha256 = sha256(model)
         self._version = metadata.version("walnut-edge")
-        self._previews = marked_paths(photographs, out / "previews")
-        self._marked = marked_paths(photographs, out / "marked")
+        self._known_inputs: dict[Path, CountInputs] = {}
+        videos = [path for path in paths if path.suffix.lower() in VIDEO_SUFFIXES]
+        photographs = [path for path in paths if path.suffix.lower() not in VIDEO_SUFFIXES]
+        for folder in ("previews", "marked"):
+            marked_paths(photographs, out / folder)  # It refuses to overwrite an input.
         # Two paths may name the same file, which is counted once.
-        self.photographs = list({marked: path for path, marked in self._marked.items()}.values())
+        by_name = {name: path for path, name in relative_paths(photographs).items()}
+        self._files = {path: PhotoFiles(out, name) for name, path in by_name.items()}
+        self.paths = [*self._files, *videos]
+
+    def plan(self) -> dict[PhotoFiles, CountInputs]:
+        """Hashes the photographs, and returns where each one's count belongs and what it depends on."""
+        for path in self._files:
+            with suppress(WalnutError, OSError):  # `count` reports these.
+                self._known_inputs[path] = self._inputs(path)
+        return {self._files[path]: inputs for path, inputs in self._known_inputs.items()}
 
     def count(self, path: Path) -> PhotoCount | PhotoFailure:
-        """Counts one photograph, or reuses its saved count. Several threads may call this."""
-        name, marked, preview = printable(path), self._marked[path], self._previews[path]
-        stem = str(marked.relative_to(self._out / "marked")).removesuffix(MARKED_SUFFIX)
-        boxes = self._out / "boxes" / f"{stem}.json"
+        """Counts one photograph, or reuses its saved count. Several threads may call this.
+
+        A full disk raises `OSError`, because no later photograph could be saved either.
+        """
+        name = printable(path)
+        if path not in self._files:
+            return PhotoFailure(name, "not counted: it is a video")
+        files = self._files[path]
         try:
-            origin = self._inputs(path)
-            record = _load_record(boxes, origin) if marked.is_file() and preview.is_file() else None
-            reused = record is not None
-            if record is None:
-                # Delete the JSON first and write it last: its presence marks completion.
-                for stale in (boxes, marked, preview):
-                    stale.unlink(missing_ok=True)
-                record = self._detect_and_draw(path, origin)
-            if not reused or record.path != name:
+            origin = self._known_inputs.get(path) or self._inputs(path)
+            saved = files.load_record() if files.exist() else None
+            record = saved if saved and saved.origin == origin else self._detect_and_draw(path, origin)
+            if record is not saved or record.path != name:
                 record.path = name
-                boxes.parent.mkdir(parents=True, exist_ok=True)
-                write_whole(boxes, record.model_dump_json().encode())
+                _save(files.boxes, record.model_dump_json().encode())
         except WalnutError as error:
             return PhotoFailure(name, printable(str(error).removeprefix(f"{path}: ")))
         except OSError as error:
+            if error.errno in DISK_FULL:
+                raise
             other = "" if error.filename in (None, str(path)) else f"{printable(error.filename)}: "
             return PhotoFailure(name, f"{other}{error.strerror}")
-        count = len(record.detections)
         return PhotoCount(
             name,
-            count,
+            len(record.detections),
             record.scale,
             record.truncated,
             record.blind,
             record.position,
-            marked,
-            preview,
-            reused,
+            files.marked,
+            files.preview,
+            reused=record is saved,
         )
 
     def _inputs(self, path: Path) -> CountInputs:
@@ -132,15 +120,19 @@ class PhotoCounter:
         )
 
     def _detect_and_draw(self, path: Path, origin: CountInputs) -> CountRecord:
+        files = self._files[path]
+        # Delete the JSON first and write it last: its presence marks completion.
+        for stale in reversed(files.paths):
+            stale.unlink(missing_ok=True)
         bgr = read_image(path)
         photo = analyse_photo(self._scanner, bgr)
         large = draw.shrink(bgr, _MARKED_PX)
         for target, picture, quality in (
-            (self._marked[path], large, 90),
-            (self._previews[path], draw.shrink(large, _PREVIEW_PX), _PREVIEW_QUALITY),
+            (files.marked, large, 90),
+            (files.preview, draw.shrink(large, _PREVIEW_PX), _PREVIEW_QUALITY),
         ):
             boxes = photo.found.boxes * (max(picture.shape[:2]) / max(bgr.shape[:2]))
-            draw.save_jpeg(target, draw.outline(picture, boxes), quality)
+            _save(target, draw.encode_jpeg(draw.outline(picture, boxes), quality))
         return CountRecord(
             path=printable(path),
             **photo.json_fields(),
@@ -151,10 +143,6 @@ class PhotoCounter:
         )
 
 
-def _load_record(path: Path, origin: CountInputs) -> CountRecord | None:
-    """Returns the saved record if it is intact and was made from the same inputs."""
-    with suppress(FileNotFoundError, ValidationError):
-        record = CountRecord.model_validate_json(path.read_bytes())
-        if record.origin == origin:
-            return record
-    return None
+def _save(path: Path, data: bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    write_whole(path, data)

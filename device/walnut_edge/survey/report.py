@@ -11,14 +11,15 @@ from walnut_edge.common.templates import load_template
 from walnut_edge.detect.contract import ModelInfo
 from walnut_edge.detect.results import caveat
 from walnut_edge.detect.scale import Scanner
+from walnut_edge.images import VIDEO_SUFFIXES
 from walnut_edge.survey.counter import PhotoCount, PhotoFailure
 from walnut_edge.survey.gps_map import draw_map
 
 
-def write_report(
-    path: Path, counted: Sequence[PhotoCount], failed: Sequence[PhotoFailure], scanner: Scanner
-) -> None:
-    """Writes the report piece by piece, so that only one picture is in memory at a time."""
+def render_report(
+    folder: Path, counted: Sequence[PhotoCount], failed: Sequence[PhotoFailure], scanner: Scanner
+) -> Iterator[bytes]:
+    """Yields the report for `folder` piece by piece, so that only one picture is in memory at a time."""
     info, threshold = scanner.detector.info, scanner.least_score
     pieces = load_template("walnut_edge.survey", "report.html").generate(
         summary=summary(counted, failed),
@@ -27,17 +28,18 @@ def write_report(
         model=info,
         threshold=threshold,
         map=draw_map(counted),
-        figures=_figures(path.parent, counted),
+        figures=_figures(folder, counted),
         caveat=caveat,
     )
-    path.unlink(missing_ok=True)  # Writing through a link would change some other file.
-    with path.open("w", encoding="utf-8") as file:
-        file.writelines(pieces)
+    return (piece.encode() for piece in pieces)
 
 
 def summary(counted: Sequence[PhotoCount], failed: Sequence[PhotoFailure]) -> str:
     """Describes the counts in a few sentences."""
-    text = f"Counted {len(counted)} of {len(counted) + len(failed)} photographs."
+    videos = sum(Path(row.path).suffix.lower() in VIDEO_SUFFIXES for row in failed)
+    text = f"Counted {len(counted)} of {len(counted) + len(failed)} {'files' if videos else 'photographs'}."
+    if videos:
+        text += f" Videos are not counted, and there {'is 1' if videos == 1 else f'are {videos}'}."
     if blind := sum(bool(row.blind) for row in counted):
         text += f" In {blind}, the picture is too poor (blind) for its count to be trusted."
     if counts := [row.count for row in counted if not row.blind]:
@@ -52,8 +54,7 @@ def counting_error(info: ModelInfo, threshold: float) -> str:
         return "The counting error of this model has not been measured, on walnuts or on anything else."
     text = (
         f"Measured counting error: {score.count_error:.1f}% of the labelled fruit, over the {score.images} "
-        f"images of {score.data}. Some counts were high and some low, so their total was off by "
-        f"{score.count_bias:+.1f}%."
+        f"images of {score.data}. Their total was off by {score.count_bias:+.1f}%."
     )
     if score.data.startswith("green-fruit/"):
         text += " Those images show apples, pears and cherries: the error was not measured on walnuts."

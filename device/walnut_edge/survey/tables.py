@@ -8,21 +8,15 @@ from pathlib import Path
 from typing import Final
 
 from walnut_edge.detect.results import encode
-from walnut_edge.errors import WalnutError
 from walnut_edge.survey.counter import PhotoCount, PhotoFailure
 
 _COLUMNS: Final = ("path", "count", "scale", "latitude_deg", "longitude_deg", "truncated", "error", "blind")
 
 
-def check_replaceable(path: Path) -> None:
-    """Refuses a table with columns that `as_csv` does not write, such as a grower's own tallies."""
-    if path.is_file() and not path.is_symlink():
-        with path.open(encoding="utf-8-sig", errors="replace") as file:
-            header = file.readline(1000).strip().replace('"', "")
-        if not ",".join(_COLUMNS).startswith(header):
-            raise WalnutError(
-                f"{path} has other columns, which would be lost: move it, or choose another --out"
-            )
+def has_count_columns(path: Path) -> bool:
+    """Returns whether a table has just the columns that `as_csv` writes."""
+    with path.open(encoding="utf-8-sig", errors="replace") as file:
+        return file.readline(1000).strip().replace('"', "") == ",".join(_COLUMNS)
 
 
 def as_csv(rows: Sequence[PhotoCount | PhotoFailure]) -> bytes:

@@ -1,7 +1,11 @@
 import csv
+import errno
 import json
 import os
 import re
+import shutil
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from urllib.parse import unquote_to_bytes
 
@@ -12,6 +16,7 @@ from PIL.ExifTags import IFD
 from PIL.TiffImagePlugin import IFDRational
 
 from walnut_edge.cli import main
+from walnut_edge.survey import count_folder
 
 SANTIAGO = {1: "S", 2: (33, 27, 0), 3: "W", 4: (70, 39, 36)}
 
@@ -32,7 +37,7 @@ def count(toy_model, tmp_path, monkeypatch, capsys):
 def photo(tmp_path, squares):
     def save(name, nuts=1, gps=None, lit=True):
         path, exif = tmp_path / name, Image.Exif()
-        path.parent.mkdir(exist_ok=True)
+        path.parent.mkdir(parents=True, exist_ok=True)
         if gps:
             exif[IFD.GPSInfo] = gps
         image = squares(1000, 100, [(x, 36, x + 32, 68) for x in range(4, 200 * nuts, 200)], lit=lit)
@@ -151,3 +156,131 @@ def test_a_servers_thumbnails_are_not_counted(count, photo):
     photo("in/a.jpg")
     photo("in/@eaDir/a.jpg")
     assert list(count("in")[1]) == ["in/a.jpg"]
+
+
+def contents(folder):
+    """Maps each file that a user would see to its bytes."""
+    files = (path for path in Path(folder).rglob("[!.]*") if path.is_file())
+    return {str(path.relative_to(folder)): path.read_bytes() for path in files}
+
+
+@pytest.mark.parametrize("name", ["counts.csv", "counts.geojson", "report.html"])
+def test_a_growers_own_file_is_not_replaced(photo, toy_model, tmp_path, capsys, name):
+    (out := tmp_path / "out").mkdir()
+    (out / name).write_text("path,count\na.jpg,41\n")
+    assert main(["count", str(photo("a.jpg")), "--model", str(toy_model), "--out", str(out)]) == 1
+    assert name in capsys.readouterr().err
+    assert contents(out) == {name: b"path,count\na.jpg,41\n"}
+
+
+def test_a_table_that_was_corrected_by_hand_is_kept(count, photo):
+    photo("a.jpg")
+    count("a.jpg")
+    table = Path("out/counts.csv")
+    table.write_text(corrected := table.read_text().replace('"a.jpg",1', '"a.jpg",7'))
+    _, rows, err = count("a.jpg")
+    assert rows["a.jpg"]["count"] == "1" and "already counted" in err and "out/earlier/1" in err
+    assert Path("out/earlier/1/counts.csv").read_text() == corrected
+
+
+@pytest.mark.parametrize("second", ["tuesday", "card"], ids=["another folder", "the same card"])
+def test_a_second_flight_keeps_the_first_whole(count, photo, second):
+    photo("card/DJI_0001.JPG", 2)
+    count("card")
+    first = contents("out")
+    photo(f"{second}/DJI_0001.JPG", 3)
+    status, rows, err = count(second)
+    assert (status, [row["count"] for row in rows.values()]) == (0, ["3"])
+    assert "moved to out/earlier/1" in err
+    assert contents("out/earlier/1") == first
+    photo("card/DJI_0001.JPG", 2)
+    assert "2 (already counted)" in count("card")[2]
+    assert contents("out/earlier/1") == first
+
+
+@pytest.mark.parametrize("links", [True, False])
+def test_more_photographs_repeat_no_work_and_leave_no_old_files(count, photo, monkeypatch, links):
+    def refuse(*_):
+        raise PermissionError(errno.EPERM, "Operation not permitted")
+
+    if not links:
+        monkeypatch.setattr(Path, "hardlink_to", refuse)
+    photo("farm/A/x.jpg", 1)
+    count("farm")
+    Path("out/marked/notes.txt").write_text("mine")
+    photo("farm/B/x.jpg", 2)
+    _, rows, err = count("farm/A", "farm/B")
+    assert [row["count"] for row in rows.values()] == ["1", "2"]
+    assert "farm/A/x.jpg: 1 (already counted)" in err
+    count("farm/A", "farm/B", "--out", "fresh")
+    assert contents("out") == contents("fresh") | {"marked/notes.txt": b"mine"}
+
+
+def test_photographs_that_swap_names_keep_their_counts(count, photo):
+    a, b = photo("in/a.jpg", 1), photo("in/b.jpg", 2)
+    count("in")
+    spare = a.rename("spare")
+    b.rename(a)
+    spare.rename(b)
+    _, rows, err = count("in")
+    assert ([row["count"] for row in rows.values()], err.count("already counted")) == (["2", "1"], 2)
+
+
+def test_a_folder_from_a_version_that_noted_no_hashes_is_kept_whole(count, photo):
+    photo("a.jpg")
+    count("a.jpg")
+    Path("out/.count.json").unlink()
+    old = contents("out")
+    assert count("a.jpg")[0] == 0
+    assert contents("out/earlier/1") == old
+    shutil.rmtree("out/earlier")
+    count("a.jpg")
+    assert contents("out") == old
+
+
+def test_a_second_run_on_one_folder_waits_for_the_first(count, photo, monkeypatch):
+    photo("a.jpg")
+    waiting = threading.Event()
+    monkeypatch.setattr(count_folder, "complain", lambda _: waiting.set())
+    with ThreadPoolExecutor(1) as pool:
+        with count_folder.CountFolder(Path("out")).lock():
+            second = pool.submit(count, "a.jpg")
+            assert waiting.wait(30)
+            assert contents("out") == {}
+        assert second.result()[0] == 0
+
+
+@pytest.mark.parametrize("name", ["b.jpg.marked.jpg", "b.jpg.json", "report.html"])
+def test_a_full_disk_is_named_and_leaves_no_half_file(count, photo, monkeypatch, name):
+    def sync_until_full(descriptor):
+        if any(
+            os.path.samestat(os.fstat(descriptor), path.stat()) for path in Path("out").rglob(f"{name}.*")
+        ):
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    photo("in/a.jpg")
+    count("in")
+    before = contents("out")
+    photo("in/b.jpg", 2)
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "fsync", sync_until_full)
+        status, _, err = count("in")
+    assert status == 1 and f"{name}: the disk is full" in err
+    after = contents("out")
+    assert after["report.html"] == before["report.html"]
+    assert all(after.values()) and not any(path.endswith(".partial") for path in after)
+    status, rows, err = count("in")
+    assert (status, len(rows)) == (0, 2) and "in/a.jpg: 1 (already counted)" in err
+
+
+@pytest.mark.parametrize("photographs", [0, 1])
+def test_a_video_is_named_as_not_counted(count, photo, tmp_path, photographs):
+    (tmp_path / "in/clips").mkdir(parents=True)
+    (tmp_path / "in/clips/row4.MP4").write_bytes(b"\0\0\0\x18ftypmp42")
+    if photographs:
+        photo("in/a.jpg")
+    status, rows, err = count("in")
+    assert status == 1 and "in/clips/row4.MP4: not counted: it is a video" in err
+    assert rows["in/clips/row4.MP4"]["count"] == ""
+    assert f"Counted {photographs} of {photographs + 1} files" in Path("out/report.html").read_text()
+    assert Path("out/boxes/a.jpg.json").is_file() == bool(photographs)

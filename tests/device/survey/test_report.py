@@ -20,6 +20,7 @@ def test_the_counting_error_is_the_models_own_or_none(toy_model):
     measured = {"count_error": 12.34, "count_bias": -4}
     for words in ("12.3%", "-4.0%", "9 images", "not measured on walnuts"):
         assert words in said(data="green-fruit/val", **measured)
+    assert "high" not in said(data="my-orchard/val", count_error=4, count_bias=-4)
     assert "apples" not in said(data="my-orchard/val", **measured)
     assert "does not hold at 0.9" in said(0.9, data="my-orchard/val", **measured)
 

@@ -1,0 +1,51 @@
+"""One run of `walnut count`, from the photographs to the summaries."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import closing
+
+from walnut_edge.common import parallel
+from walnut_edge.detect.results import caveat, printable
+from walnut_edge.detect.scale import Scanner
+from walnut_edge.errors import WalnutError, complain
+from walnut_edge.survey import report, tables
+from walnut_edge.survey.count_folder import CSV, GEOJSON, REPORT, CountFolder
+from walnut_edge.survey.counter import DISK_FULL, PhotoCount, PhotoCounter, PhotoFailure
+
+
+def count_into(
+    folder: CountFolder, counter: PhotoCounter, scanner: Scanner, workers: int
+) -> tuple[list[PhotoCount], list[PhotoFailure]]:
+    """Counts every photograph and writes the summaries. Returns those counted, and those not."""
+    try:
+        with folder.lock():
+            folder.check_summaries()
+            # A new folder needs no plan, which would read every photograph once more.
+            if not folder.is_new() and (earlier := folder.make_room(counter.plan())):
+                complain(f"the earlier results in {folder.path} were moved to {earlier}")
+            rows = list(_count_with_progress(counter, workers))
+            counted = [row for row in rows if isinstance(row, PhotoCount)]
+            failed = [row for row in rows if isinstance(row, PhotoFailure)]
+            folder.write_summary(CSV, tables.as_csv(rows))
+            folder.write_summary(GEOJSON, tables.as_geojson(counted))
+            folder.write_summary(REPORT, report.render_report(folder.path, counted, failed, scanner))
+    except OSError as error:
+        if error.errno not in DISK_FULL:
+            raise
+        raise WalnutError(
+            f"{printable(error.filename or folder.path)}: the disk is full. The counts so far are saved: "
+            "free some space, and run the same command to go on"
+        ) from error
+    return counted, failed
+
+
+def _count_with_progress(counter: PhotoCounter, workers: int) -> Iterator[PhotoCount | PhotoFailure]:
+    with closing(parallel.in_order(counter.count, counter.paths, workers)) as futures:
+        for number, future in enumerate(futures, 1):
+            row = future.result()
+            if isinstance(row, PhotoFailure):
+                complain(f"{row.path}: {row.cause}")
+            else:
+                notes = " (already counted)" * row.reused + caveat(row.truncated, row.blind)
+                print(f"[{number}/{len(counter.paths)}] {row.path}: {row.count}{notes}", file=sys.stderr)
+            yield row
