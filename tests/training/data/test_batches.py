@@ -108,6 +108,12 @@ def test_boxes_follow_pixels_that_are_cut_from_the_thumbnail(tmp_path, seed):
         assert white[crop, y1 + 1 : y2 - 1, x1 + 1 : x2 - 1].all()
 
 
+def test_shrunken_pictures_fill_their_crops(tmp_path):
+    pool = pool_of([flat_picture(tmp_path / "a.png", 255, [(0.2, 0.2, 0.8, 0.8)], side_px=200)])
+    tiles = choose_tiles(pool, Augmentation(rescale=1, fruit_px=(4, 8)), 32, 64, SeededRandom(0))
+    assert (paint_tiles(pool, tiles, 32, 64) == 255).all()
+
+
 def test_oversize_fruit_is_masked(pool):
     tiles = choose_tiles(pool, Augmentation(rescale=0, mosaic=0), 16, 96, SeededRandom(0))
     assert tile_targets(pool, tiles, largest_px=40)[:, 6].any()
@@ -130,7 +136,15 @@ def test_pictures_that_stream_from_disk_give_the_same_batches(pool, data, memory
 
 
 @pytest.mark.parametrize(
-    "change", [{"sideways": 0.5}, {"rotate_deg": 45}, {"perspective": 0.3}, {"mixup": 1}, {"copy_paste": 1}]
+    "change",
+    [
+        {"padded": 1},
+        {"sideways": 0.5},
+        {"rotate_deg": 45},
+        {"perspective": 0.3},
+        {"mixup": 1},
+        {"copy_paste": 1},
+    ],
 )
 def test_boxes_follow_the_pixels_through_warps_and_blends(pool, change):
     plain = make_batch(pool, batches(batch=32, harsh=0, rescale=0), 0)[0]

@@ -8,7 +8,7 @@ from torch import Tensor
 from walnut_training.data.augment.blend import copy_paste, mix_up
 from walnut_training.data.augment.lighting import harsh_light, jitter_colour
 from walnut_training.data.augment.mosaic import choose_tiles, paint_tiles, tile_targets
-from walnut_training.data.augment.warp import turn_sideways, warp
+from walnut_training.data.augment.warp import pad_edges, turn_sideways, warp
 from walnut_training.data.pool import Pool
 from walnut_training.data.seeded_random import SeededRandom
 from walnut_training.recipes.recipe import Augmentation, Stage
@@ -45,4 +45,5 @@ def make_batch(pool: Pool, settings: BatchSettings, step: int) -> tuple[Tensor, 
     for blend, share in ((copy_paste, augment.copy_paste), (mix_up, augment.mixup)):
         if share:
             images, targets = blend(images, targets, on_host.chance(share, size))
+    images, targets = pad_edges(images, targets, augment.padded, on_host)
     return images, targets.to(pool.device)

@@ -20,6 +20,7 @@ from walnut_training.recipes.recipe import Augmentation, SetSettings
 
 MEMORY_SHARE = 0.5  # The rest is for the network.
 MOST_INPUTS_A_SIDE = 3  # A photograph keeps its resolution up to this many times the model's input.
+SCENE_SCALE = 1.15  # Scenes are more often enlarged than shrunk, as the detector enlarges tiny nuts.
 THUMBNAIL_STEP = 4  # A thumbnail's pixel is this many of its picture's, each way.
 
 
@@ -61,7 +62,7 @@ class Pool:
         self.sides = torch.tensor(sides.round().clip(1)).float()  # (I, 2) width and height
         # A live frame is scaled to `input_px`, so that is the scale that `augment.zoom` varies around.
         self.usual_scales = input_px / self.sides.amax(1)  # (I,)
-        self.usual_scales[self.photographs :] = 1
+        self.usual_scales[self.photographs :] = SCENE_SCALE
 
         self._own_labels = [
             _label_rows(example, group.settings.box_scale) for group in groups for example in group.examples

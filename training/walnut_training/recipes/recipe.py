@@ -25,6 +25,7 @@ class Augmentation(Table):
     mirror: Share = 0.5
     upside_down: Share = 0.1
     sideways: Share = 0  # rows and columns swapped
+    padded: Share = 0  # padded on the right or at the bottom, as the detector pads a picture
     zoom: float = Field(default=0.25, ge=0, le=0.9)  # scaled by 1 - zoom to 1 + zoom
     shift: float = Field(
         default=0.4, ge=0, le=0.5

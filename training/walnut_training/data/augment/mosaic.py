@@ -17,7 +17,7 @@ from walnut_training.recipes.recipe import Augmentation
 
 MIN_SIDE_PX = 3
 ON_FRUIT_SHARE = 0.75  # of tiles. A small crop at a random place would often show no fruit.
-LEAST_SCALE, MOST_SCALE = 0.05, 4.0
+MOST_SCALE = 3.0
 BACKGROUND_SCALES = (0.15, 1.4)  # of rescaled tiles that are not placed on a fruit
 OVERSIZE = 1.4  # Fruit that is this much larger than `fruit_px` allows is masked.
 
@@ -48,10 +48,11 @@ def choose_tiles(
     focus = torch.where(on_fruit[..., None], (labels[..., :2] + labels[..., 2:4]) / 2, anywhere)
 
     fruit_px = (labels[..., 2:4] - labels[..., :2]).amax(-1).clamp_min(1)
-    any_size = (random.log_uniform(*settings.fruit_px, batch, 1) / fruit_px).clamp(LEAST_SCALE, MOST_SCALE)
+    any_size = (random.log_uniform(*settings.fruit_px, batch, 1) / fruit_px).clamp_max(MOST_SCALE)
     any_scale = torch.where(on_fruit, any_size, random.log_uniform(*BACKGROUND_SCALES, batch, 1))
     usual = pool.usual_scales[image] * random.log_uniform(1 - settings.zoom, 1 + settings.zoom, batch, 4)
-    scale = torch.where(random.uniform(0, 1, batch, 1) < rescale_share, any_scale, usual)
+    rescaled = random.uniform(0, 1, batch, 1) < rescale_share
+    scale = torch.where(rescaled, any_scale, usual)
 
     # An image that has shrunk to less than the crop needs the other three tiles to fill it.
     too_small = scale[:, :1] * full[:, 0].amin(-1, keepdim=True) < 0.9 * crop_px
@@ -60,6 +61,8 @@ def choose_tiles(
     second = torch.tensor([[0, 0], [1, 0], [0, 1], [1, 1]]).bool()
     place, room = torch.where(second, split, 0), torch.where(second, crop_px - split, split)
 
+    # Rescaling stops where a picture just fills its tile. Padding would tell the network that fruit is small.
+    scale = torch.where(rescaled, scale.maximum(1.08 * (room / full).amax(-1)), scale)
     zoom = scale[..., None] * random.log_uniform(0.93, 1.075, batch, 4, 2)
     window = torch.minimum((room / zoom).ceil(), full)
     inset = random.uniform(0.5 - settings.shift, 0.5 + settings.shift, batch, 4, 2)

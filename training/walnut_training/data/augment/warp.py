@@ -1,4 +1,4 @@
-"""Rotation and perspective of whole batches (B, 3, S, S), with their targets (M, 7)."""
+"""Turning, padding and perspective of whole batches (B, 3, S, S), with their targets (M, 7)."""
 
 import math
 
@@ -19,6 +19,20 @@ def turn_sideways(images: Tensor, targets: Tensor, chosen: Tensor) -> tuple[Tens
     turned = chosen[targets[:, 0].long()]
     targets[turned, 1:5] = targets[turned][:, [2, 1, 4, 3]]
     return images, targets
+
+
+def pad_edges(images: Tensor, targets: Tensor, share: float, random: SeededRandom) -> tuple[Tensor, Tensor]:
+    """Covers the right or the bottom of some crops with the detector's padding, in place."""
+    batch, _, side, _ = images.shape
+    margins = random.chance(share, batch, 1) * random.uniform(-0.2, 0.4, batch, 2).relu()
+    ends = (side * (1 - margins)).round()  # (B, 2) where each picture now ends
+    for image, (right, bottom) in zip(images, ends.long().tolist(), strict=True):
+        image[:, bottom:] = image[:, :, right:] = PAD_VALUE / 255
+    whole = targets[:, 3:5] - targets[:, 1:3]
+    targets[:, 3:5] = targets[:, 3:5].minimum(ends[targets[:, 0].long()])
+    left = targets[:, 3:5] - targets[:, 1:3]
+    targets[:, 6] *= visible(left, whole)
+    return images, targets[left.amin(1) > 0]
 
 
 def warp(
