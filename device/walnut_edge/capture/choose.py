@@ -28,7 +28,7 @@ def choose_source(text: str, settings: CaptureSettings) -> FrameSource:
         return UsbCamera(text, settings)
     scheme, separator, rest = text.partition("://")
     if separator and scheme.lower() in STREAM_SCHEMES:
-        return NetworkStream(f"{scheme.lower()}://{rest}")
+        return NetworkStream(f"{scheme.lower()}://{rest}", settings)
     if not os.path.exists(text):  # noqa: PTH110 (Path takes "" for the current folder)
         # A mistyped URL is not echoed, since it may hold a password.
         shown = "the source" if re.search("[@=:]", text) else f"the source '{text}'"

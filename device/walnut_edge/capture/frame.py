@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Generator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -46,6 +46,11 @@ class Frame:
     @property
     def crop_px(self) -> Crop | None:
         return self.sensor.crop_px if self.sensor else None
+
+    def backdated(self, by_s: float) -> "Frame":
+        """Returns the same picture as if it had been taken `by_s` earlier."""
+        began_s = self.exposure_began_s and self.exposure_began_s - by_s
+        return replace(self, captured_s=self.captured_s - by_s, exposure_began_s=began_s)
 
 
 class FrameSource(ABC):

@@ -1,20 +1,32 @@
 """A Raspberry Pi camera, through picamera2."""
 
+import logging
 import os
 import time
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from contextlib import suppress
 from typing import Any
 
 from walnut_edge.capture.devices import pi_camera_nodes
+from walnut_edge.capture.exposure import ExposureCeiling
 from walnut_edge.capture.frame import CameraStalledError, Frame, FrameSource, Sensor, SourceError
+from walnut_edge.capture.rotation import rotate
 from walnut_edge.capture.settings import CaptureSettings
+
+log = logging.getLogger(__name__)
 
 # picamera2 names formats backwards: this one is B, G, R in memory, as OpenCV and the models expect.
 BGR_FORMAT = "RGB888"
 MANUAL_FOCUS = 0
 SHORT_EXPOSURE = 1  # of libcamera's AeExposureMode
+DENOISE_OFF = 0  # of libcamera's NoiseReductionMode
 CLOCK_SLACK_S = 0.01
+# libcamera holds back about 7 frames while the exposure settles at the start.
+WAIT_FRAMES = 12
+# For a lower rate, frames are left out. A slower sensor would take many seconds to start and to meter.
+MIN_SENSOR_FPS = 10
+CONTROL_FRAMES = 30  # A control acts well within this many.
+BLANKING_US = 2000  # A sensor cannot expose for quite the whole frame period.
 CANNOT_IMPORT = "cannot import picamera2"
 NOT_INSTALLED = (
     "picamera2 is not installed: on a Pi run setup.sh; with no camera try `walnut serve --source demo`"
@@ -29,33 +41,23 @@ class PiCamera(FrameSource):
     def __init__(self, settings: CaptureSettings) -> None:
         self.name = f"Pi camera {settings.camera_index}"
         self._settings = settings
+        if (fps := 1e6 / self._frame_us()) < 0.99 * settings.camera_fps:
+            log.warning("capture.exposure_us is longer than a frame, so the camera slows to %.3g fps", fps)
 
     def frames(self) -> Generator[Frame, None, None]:
-        camera = self._open()
-        wait_s = 1 + 5 / self._settings.camera_fps
+        camera, fps = self._open(), self._settings.camera_fps
+        wait_s = 1 + WAIT_FRAMES * self._frame_us() / 1e6
         try:
             mode_px = self._configure(camera)
             camera.start()
-            model = camera.camera_properties["Model"]
-            while True:
-                # After a cable fault picamera2 raises nothing, and a capture with no limit waits for ever.
-                with camera.captured_request(wait=wait_s) as request:
-                    image, metadata = request.make_array("main"), request.get_metadata()
-                sensor = Sensor(
-                    model,
-                    mode_px,
-                    metadata.get("ScalerCrop"),
-                    metadata["ExposureTime"],
-                    metadata.get("AnalogueGain"),
-                    metadata.get("LensPosition"),
-                )
-                # The timestamp marks the end of the first row's exposure.
-                captured_s = metadata["SensorTimestamp"] / 1e9
-                if captured_s > time.monotonic() + CLOCK_SLACK_S:
-                    raise SourceError(
-                        f"{self.name} stamps frames with a future time, so their age is unknown"
-                    )
-                yield Frame(image, captured_s, captured_s - sensor.exposure_us / 1e6, sensor)
+            frames = self._capture(camera, mode_px, wait_s)
+            if ceiling_us := self._settings.max_exposure_us:
+                frames = self._below_ceiling(camera, frames, ceiling_us)
+            due_s = 0.0
+            for frame in frames:
+                if fps >= MIN_SENSOR_FPS or frame.captured_s >= due_s:
+                    due_s = frame.captured_s + 1 / fps - 0.5 / MIN_SENSOR_FPS
+                    yield frame
         except TimeoutError:
             raise CameraStalledError(
                 f"{self.name} sent no frame for {wait_s:.1f} s: check its cable"
@@ -64,6 +66,52 @@ class PiCamera(FrameSource):
             # Closing would otherwise queue behind a capture that timed out, and block.
             camera.cancel_all_and_flush()
             camera.close()
+
+    def _capture(self, camera: Any, mode_px: tuple[int, int], wait_s: float) -> Iterator[Frame]:
+        model = camera.camera_properties["Model"]
+        while True:
+            # After a cable fault picamera2 raises nothing, and a capture with no limit waits for ever.
+            with camera.captured_request(wait=wait_s) as request:
+                image, metadata = request.make_array("main"), request.get_metadata()
+            sensor = Sensor(
+                model,
+                mode_px,
+                metadata.get("ScalerCrop"),
+                metadata["ExposureTime"],
+                metadata.get("AnalogueGain"),
+                metadata.get("LensPosition"),
+            )
+            # The timestamp marks the end of the first row's exposure.
+            captured_s = metadata["SensorTimestamp"] / 1e9
+            if captured_s > time.monotonic() + CLOCK_SLACK_S:
+                raise SourceError(f"{self.name} stamps frames with a future time, so their age is unknown")
+            image = rotate(image, self._settings.rotation_deg)
+            yield Frame(image, captured_s, captured_s - sensor.exposure_us / 1e6, sensor)
+
+    def _below_ceiling(self, camera: Any, frames: Iterator[Frame], ceiling_us: int) -> Iterator[Frame]:
+        """Steers the exposure, and leaves out the few frames that exceed the ceiling before it acts."""
+        ceiling, too_long = ExposureCeiling(ceiling_us, camera.camera_controls["AnalogueGain"][0]), 0
+        for frame in frames:
+            assert frame.sensor
+            exposure_us = frame.sensor.exposure_us
+            if (wanted_us := ceiling.update(exposure_us, frame.sensor.gain or 0)) is not None:
+                camera.set_controls({"ExposureTime": wanted_us})
+            too_long = too_long + 1 if ceiling.exceeded_by(exposure_us) else 0
+            if too_long > CONTROL_FRAMES:
+                raise SourceError(
+                    f"{self.name} still exposes for {exposure_us} us: raise capture.max_exposure_us"
+                )
+            if not too_long:
+                yield frame
+
+    def _frame_us(self) -> int:
+        """Returns the sensor's frame period, which is lengthened if a fixed exposure would not fit in it."""
+        settings = self._settings
+        frame_us, exposure_us = (
+            round(1e6 / max(settings.camera_fps, MIN_SENSOR_FPS)),
+            settings.exposure_us or 0,
+        )
+        return exposure_us + BLANKING_US if exposure_us > frame_us else frame_us
 
     def _open(self) -> Any:
         # Check access first. Without it libcamera finds no camera, and picamera2 then mistakes the board
@@ -114,13 +162,16 @@ class PiCamera(FrameSource):
         return width_px, height_px
 
     def _controls(self, offered: dict[str, Any]) -> dict[str, object]:
-        """Returns the frame rate, exposure and focus controls to set.
+        """Returns the frame rate, denoising, exposure and focus controls to set.
 
         `offered` maps each control that the camera has to its minimum, maximum and default.
         """
         settings = self._settings
-        frame_us = round(1e6 / settings.camera_fps)
+        frame_us = self._frame_us()
         controls: dict[str, object] = {"FrameDurationLimits": (frame_us, frame_us)}
+        if "NoiseReductionMode" in offered:
+            # On a Pi 5 every other mode blends in earlier frames, from before the arm stopped.
+            controls["NoiseReductionMode"] = DENOISE_OFF
         if settings.exposure_us:
             controls["ExposureTime"] = settings.exposure_us
         elif "AeExposureMode" in offered:
@@ -144,6 +195,9 @@ def import_picamera2() -> Any:
         if isinstance(error, ModuleNotFoundError) and error.name == "picamera2":
             raise SourceError(NOT_INSTALLED) from error
         raise SourceError(f"{CANNOT_IMPORT}: {type(error).__name__}: {error}") from error
+    # The package does not give its version. This method is the newest that is needed.
+    if not hasattr(getattr(picamera2, "Picamera2", None), "cancel_all_and_flush"):
+        raise SourceError(f"{CANNOT_IMPORT}: it is older than 0.3.20")
     return picamera2
 
 

@@ -1,6 +1,8 @@
 """The `[capture]` table of the config file."""
 
-from pydantic import Field
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
 
 from walnut_edge.common.settings import Table
 
@@ -13,11 +15,21 @@ class CaptureSettings(Table):
     # None is 30 for cameras and the demo, 5 for pictures, and a video file's own rate.
     fps: float | None = Field(default=None, ge=0.1, le=1000)
     loop: bool = False
+    # 180 is for a camera that is mounted upside down.
+    rotation_deg: Literal[0, 180] = 0
     camera_index: int = Field(default=0, ge=0)
     # None is automatic, in the tuning's short mode, which raises gain sooner to smear less.
     exposure_us: int | None = Field(default=None, gt=0)
+    # A ceiling on the automatic exposure. Above it, only the gain rises.
+    max_exposure_us: int | None = Field(default=None, ge=100)
     # None leaves the lens where its tuning puts it. Autofocus would change the focal length.
     focus_m: float | None = Field(default=None, gt=0)
+
+    @model_validator(mode="after")
+    def _one_exposure(self) -> Self:
+        if self.exposure_us and self.max_exposure_us:
+            raise ValueError("give exposure_us or max_exposure_us, not both")
+        return self
 
     @property
     def camera_fps(self) -> float:

@@ -1,23 +1,28 @@
 """A network camera: RTSP, or anything else that FFmpeg reads from a URL."""
 
-import math
-import os
 import re
 import time
 from collections.abc import Generator
 
-import cv2
-
 from walnut_edge.capture.frame import Frame, FrameSource, SourceError
-from walnut_edge.capture.opencv import open_capture, read_frames
+from walnut_edge.capture.rotation import rotate
+from walnut_edge.capture.settings import CaptureSettings
 
-TIMEOUT_MS = 5000
-MAX_BACKLOG_S = 2.0
-# Reconnect when a backlog lasts, because in time it would be mistaken for clock drift.
-LASTING_BACKLOG_S, LASTING_FOR_S = 0.2, 10.0
-CLOCK_DRIFT = 0.001
-# Over UDP a lost packet smears the picture without an error. A short probe leaves no backlog at the start.
-FFMPEG_OPTIONS = "rtsp_transport;tcp|analyzeduration;200000"
+# Hanging up takes another 0.5 s, and a key frame up to 2 s, so a silent camera is served again within 5 s.
+SILENCE_S = 2.0
+# A camera is given this long to open, unless it has shown that it needs much less.
+SLOW_OPENING_S, QUICK_OPENING_S = 5.0, 1.0
+# Cameras sign their own certificates, so there is nothing to verify them against.
+HTTP_OPTIONS = {"tls_verify": "0", "analyzeduration": "200000"}
+RTSP_OPTIONS = {
+    "tls_verify": "0",
+    "rtsp_transport": "tcp",
+    "allowed_media_types": "video",
+    "reorder_queue_size": "2",  # With no queue, FFmpeg does not notice that a packet is missing.
+    # The session description names the codec, so there is nothing to probe for.
+    "probesize": "32",
+    "analyzeduration": "1",
+}
 
 
 class NetworkStream(FrameSource):
@@ -26,49 +31,27 @@ class NetworkStream(FrameSource):
     # An encoder repeats a still scene exactly from one key frame to the next.
     frozen_after_s = 5.0
 
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, settings: CaptureSettings) -> None:
         self.name = without_secrets(url)
-        self._url = url
+        self._url, self._settings = url, settings
+        self._opens_quickly = False
 
     def frames(self) -> Generator[Frame, None, None]:
-        os.environ.setdefault("OPENCV_FFMPEG_CAPTURE_OPTIONS", FFMPEG_OPTIONS)
-        params = (
-            *(cv2.CAP_PROP_OPEN_TIMEOUT_MSEC, TIMEOUT_MS),
-            *(cv2.CAP_PROP_READ_TIMEOUT_MSEC, TIMEOUT_MS),
-            *(cv2.CAP_PROP_N_THREADS, 1),  # Each further decoder thread holds a frame back.
-        )
+        from walnut_edge.capture.ffmpeg import LossLog, open_video
+        from walnut_edge.capture.stream_reader import StreamReader
+
+        is_rtsp = self._url.startswith("rtsp")
+        options = RTSP_OPTIONS if is_rtsp else HTTP_OPTIONS
+        silence_s = max(SILENCE_S, 2 / self._settings.camera_fps)
+        opening_s = silence_s if self._opens_quickly else max(silence_s, SLOW_OPENING_S)
         failure = f"cannot open {self.name}: check the address, the path and the credentials"
-        # FFmpeg invents the timestamps of an HTTP stream of JPEGs.
-        clock = StreamClock() if self._url.startswith("rtsp") else None
-        with open_capture(self._url, cv2.CAP_FFMPEG, failure, params) as capture:
-            for image in read_frames(capture):
-                now_s = time.monotonic()
-                backlog_s = clock.backlog_s(capture.get(cv2.CAP_PROP_POS_MSEC) / 1000, now_s) if clock else 0
-                if backlog_s > MAX_BACKLOG_S or (clock and clock.stays_behind):
-                    raise SourceError(f"{self.name} fell {backlog_s:.1f} s behind: lower its size or rate")
-                yield Frame(image, now_s - backlog_s)
+        began_s = time.monotonic()
+        with LossLog() as log, open_video(self._url, failure, options, (opening_s, silence_s)) as container:
+            self._opens_quickly = time.monotonic() - began_s < QUICK_OPENING_S
+            # FFmpeg invents the timestamps of an HTTP stream of JPEGs.
+            for image, captured_s in StreamReader(self.name, container, log, timestamps=is_rtsp).images():
+                yield Frame(rotate(image, self._settings.rotation_deg), captured_s)
         raise SourceError(f"{self.name} stopped sending frames")
-
-
-class StreamClock:
-    """Estimates how long each frame waited in buffers, relative to the frame with the least delay."""
-
-    def __init__(self) -> None:
-        self._min_delay_s = math.inf
-        self._last_s = self._caught_up_s = 0.0
-
-    @property
-    def stays_behind(self) -> bool:
-        return self._last_s - self._caught_up_s > LASTING_FOR_S
-
-    def backlog_s(self, stream_s: float, now_s: float) -> float:
-        """Returns the wait of a frame that has the stream's timestamp `stream_s` and arrived at `now_s`."""
-        delay_s = now_s - stream_s
-        self._min_delay_s = min(delay_s, self._min_delay_s + CLOCK_DRIFT * (now_s - self._last_s))
-        self._last_s = now_s
-        if (backlog_s := delay_s - self._min_delay_s) < LASTING_BACKLOG_S:
-            self._caught_up_s = now_s
-        return backlog_s
 
 
 def without_secrets(url: str) -> str:

@@ -2,15 +2,20 @@
 
 import time
 from collections.abc import Generator
+from typing import cast
 
 import cv2
+import numpy as np
+from numpy.typing import NDArray
 
 from walnut_edge.capture.frame import Frame, FrameSource, SourceError
-from walnut_edge.capture.opencv import open_capture, read_frames
+from walnut_edge.capture.rotation import rotate
 from walnut_edge.capture.settings import CaptureSettings
 
 # A driver's timestamp that is further back than this is on some other clock.
 PLAUSIBLE_AGE_S = 60.0
+# Uncompressed frames any larger than this do not fit through USB 2 at 30 fps.
+MAX_UNCOMPRESSED_PIXELS = 640 * 480
 
 
 class UsbCamera(FrameSource):
@@ -23,15 +28,31 @@ class UsbCamera(FrameSource):
         self._settings = settings
 
     def frames(self) -> Generator[Frame, None, None]:
-        failure = f"cannot open {self.name}: is it plugged in, unused, and readable by this user?"
-        with open_capture(self.name, cv2.CAP_V4L2, failure) as capture:
-            width_px, height_px = self._settings.size_px()
-            capture.set(cv2.CAP_PROP_FRAME_WIDTH, width_px)
-            capture.set(cv2.CAP_PROP_FRAME_HEIGHT, height_px)
-            capture.set(cv2.CAP_PROP_FPS, self._settings.camera_fps)
-            for image in read_frames(capture):
+        # OpenCV would print a warning at each retry. Version 4.11 has this function at the top level.
+        getattr(cv2.utils, "logging", cv2).setLogLevel(0)
+        capture = cv2.VideoCapture(self.name, cv2.CAP_V4L2)
+        try:
+            if not capture.isOpened():
+                raise SourceError(
+                    f"cannot open {self.name}: is it plugged in, unused, and readable by this user?"
+                )
+            self._configure(capture)
+            while (read := capture.read())[0]:
                 now_s, driver_s = time.monotonic(), capture.get(cv2.CAP_PROP_POS_MSEC) / 1000
                 yield Frame(
-                    image, driver_s if driver_s and 0 <= now_s - driver_s < PLAUSIBLE_AGE_S else now_s
+                    rotate(cast(NDArray[np.uint8], read[1]), self._settings.rotation_deg),
+                    driver_s if driver_s and 0 <= now_s - driver_s < PLAUSIBLE_AGE_S else now_s,
                 )
+        finally:
+            capture.release()
         raise SourceError(f"{self.name} stopped sending frames")
+
+    def _configure(self, capture: cv2.VideoCapture) -> None:
+        """Sets the format, size and rate, in that order, because each limits the choice of the next."""
+        width_px, height_px = self._settings.size_px()
+        if width_px * height_px > MAX_UNCOMPRESSED_PIXELS:
+            # OpenCV falls back on a format that the camera has.
+            capture.set(cv2.CAP_PROP_FOURCC, cv2.VideoWriter.fourcc(*"MJPG"))
+        capture.set(cv2.CAP_PROP_FRAME_WIDTH, width_px)
+        capture.set(cv2.CAP_PROP_FRAME_HEIGHT, height_px)
+        capture.set(cv2.CAP_PROP_FPS, self._settings.camera_fps)

@@ -12,6 +12,7 @@ import numpy as np
 
 from walnut_edge.api.daemon import listen
 from walnut_edge.api.problems import RequestCode
+from walnut_edge.capture.choose import USB_PREFIXES
 from walnut_edge.capture.demo import DemoSource
 from walnut_edge.capture.devices import holders
 from walnut_edge.capture.frame import SourceError
@@ -33,16 +34,16 @@ DAY_S = 24 * 3600
 COOLING = "fit the active cooler, and shade and vent the case"
 SUPPLY = "use a 5 V 5 A supply with a short, thick cable; under-voltage can corrupt the SD card"
 CALIBRATE = "run `walnut calibrate` on frames from this camera, and set locate.calibration to the result"
-SETUP = "run setup.sh, which installs python3-picamera2 from apt"
+SETUP = "run setup.sh, which installs or upgrades python3-picamera2 from apt"
 FIXES: dict[str, str] = {
     FaultCode.DETECTOR_FAILED: f"free some memory, or go back: sudo walnut model {DEFAULT_MODEL}",
     FaultCode.SOURCE_ENDED: "set capture.loop, or give a camera as the source",
-    FaultCode.TOO_DARK: "uncover the lens, add light, or raise capture.exposure_us",
-    FaultCode.OVEREXPOSED: "turn the camera from the sun, or lower capture.exposure_us",
+    FaultCode.TOO_DARK: "uncover the lens, add light, or raise capture.max_exposure_us or exposure_us",
+    FaultCode.OVEREXPOSED: "turn the camera from the sun, or remove capture.exposure_us",
     FaultCode.FEATURELESS: "clean the lens, and point it at the tree",
-    FaultCode.BLURRED: "clean and focus the lens (capture.focus_m), and hold the camera still",
+    FaultCode.BLURRED: "clean and focus the lens (capture.focus_m); if it moves, set capture.max_exposure_us",
     FaultCode.FROZEN: "restart the camera",
-    FaultCode.STALE: "check the cable; if the model is too slow, use a faster one or raise max_age_ms",
+    FaultCode.STALE: "check the link; if the model is too slow, use a faster one or raise max_age_ms",
 }
 
 
@@ -137,6 +138,17 @@ def check_port(device: Device) -> CheckResults:
         yield CheckResult("ok", f"port {device.config.port} is free, and no daemon runs")
 
 
+def source_fix(source: str) -> str:
+    """Returns what to try when a source of this kind gives no frame."""
+    if source == "camera":
+        return "check the cable and the config's source; `rpicam-hello --list-cameras` lists Pi cameras"
+    if source.startswith(USB_PREFIXES):
+        return "check the cable and the config's source; `ls /dev/v4l/by-id` lists USB cameras"
+    if "://" in source:
+        return "check the camera's power and network, and try the config's URL in a player such as VLC"
+    return "check that the config's source is a video, a picture or a folder of pictures"
+
+
 def check_camera(device: Device) -> CheckResults:
     frame, problem = device.frame, None if isinstance(device.status, NoResult) else device.status.problem
     if problem and problem.code in FIXES:
@@ -145,7 +157,7 @@ def check_camera(device: Device) -> CheckResults:
         yield CheckResult("FAULT", str(frame), SETUP)
     elif isinstance(frame, SourceError):
         held = ", ".join(holders(device.nodes))
-        fix = "check the cable and the config's source; `rpicam-hello --list-cameras` lists Pi cameras"
+        fix = source_fix(device.source)
         yield CheckResult("FAULT", str(frame), f"{fix}; camera devices are held by {held}" if held else fix)
     elif problem:
         yield CheckResult("FAULT", problem.detail, CALIBRATE)

@@ -118,13 +118,13 @@ class FreezeDetector:
     def __init__(self, after_s: float) -> None:
         self._after_s = after_s
         self._checksum = -1
-        self._since_s = 0.0
+        self.since_s = 0.0  # when the latest image was first seen
 
     def check(self, image: NDArray[np.uint8], time_s: float) -> QualityFault | None:
         """Returns a fault once the same image has been repeated for too long."""
         checksum = zlib.crc32(image[::4].tobytes())
         if checksum != self._checksum:
-            self._checksum, self._since_s = checksum, time_s
-        if time_s - self._since_s <= self._after_s:
+            self._checksum, self.since_s = checksum, time_s
+        if time_s - self.since_s <= self._after_s:
             return None
         return QualityFault("frozen", f"the source has repeated one picture for over {self._after_s:g} s")

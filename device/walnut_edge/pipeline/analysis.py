@@ -41,6 +41,8 @@ class FrameAnalyser:
             blind = check_quality(info.quality, limits, found_fruit=len(found) > 0)
         if blind:
             return Snapshot(info, Fault(FaultCode(blind.flaw), blind.detail))
+        if self._freeze and frame.captured_s > self._freeze.since_s:
+            info = info.backdated(frame.captured_s - self._freeze.since_s)  # A repeat shows nothing new.
         try:
             return Snapshot(info, self._track_and_locate(frame, found))
         except CalibrationError as error:

@@ -53,6 +53,7 @@ class Pipeline:
         self._sinks: set[Sink] = set()
         self._busy_since_s: dict[str, float] = {}
         self._has_worked = False
+        self._progress_s = 0.0  # when the source was last opened, or gave a frame
         # These are daemon threads because a call into a camera's driver may never return.
         self._threads = [
             threading.Thread(target=self._capture_loop, name="capture", daemon=True),
@@ -105,7 +106,8 @@ class Pipeline:
                 if isinstance(error, CameraStalledError) and self._has_worked:
                     self._busy_since_s.setdefault(REOPENING, time.monotonic())
                 self._put_in_slot(self._fault_from(FaultCode.SOURCE_UNAVAILABLE, error))
-                self._stopping.wait(RETRY_S)
+                # Time spent waiting for a silent source counts towards the pause.
+                self._stopping.wait(self._progress_s + RETRY_S - time.monotonic())
                 continue
             self._stopping.wait(LAST_FRAME_S)
             if not (self._loop or self._stopping.is_set()):
@@ -114,6 +116,7 @@ class Pipeline:
         self._put_in_slot(None)
 
     def _read_source(self) -> None:
+        self._progress_s = time.monotonic()
         with self._busy("capture"), closing(self.source.frames()) as frames:
             for frame in frames:
                 if self._stopping.is_set():
@@ -123,7 +126,7 @@ class Pipeline:
                 self._put_in_slot(frame)
                 if not self.source.drops_frames:
                     self._slot.join()
-                self._busy_since_s["capture"] = time.monotonic()
+                self._progress_s = self._busy_since_s["capture"] = time.monotonic()
 
     def _put_in_slot(self, item: Frame | Fault | None) -> None:
         """Replaces whatever waits in the slot. None tells the analysis thread to end."""

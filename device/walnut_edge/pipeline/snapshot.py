@@ -1,8 +1,8 @@
 """The immutable snapshots that the pipeline publishes."""
 
 import time
-from dataclasses import dataclass
-from datetime import datetime
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
 
 from walnut_edge.capture.frame import Frame
 from walnut_edge.detect.detector import Detections
@@ -24,6 +24,11 @@ class FrameInfo:
     def age_ms(self) -> float:
         """Computes the frame age: the time from capture to now, by the monotonic clock."""
         return (time.monotonic() - self.frame.captured_s) * 1000
+
+    def backdated(self, by_s: float) -> "FrameInfo":
+        return replace(
+            self, frame=self.frame.backdated(by_s), captured_at=self.captured_at - timedelta(seconds=by_s)
+        )
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@ import os
 import signal
 import sys
 import time
+from itertools import islice
 from pathlib import Path
 
 import cv2
@@ -152,6 +153,63 @@ def test_an_import_error_is_reported_as_itself(tmp_path, monkeypatch):
 
 def test_settings_reach_the_camera(picamera2):
     first_frame(fps=20, exposure_us=2000)
-    assert picamera2.world.config["controls"] == {"FrameDurationLimits": (50_000,) * 2, "ExposureTime": 2000}
+    assert picamera2.world.config["controls"] == {
+        "FrameDurationLimits": (50_000,) * 2,
+        "ExposureTime": 2000,
+        "NoiseReductionMode": 0,
+    }
     with pytest.raises(SourceError, match="fixed lens"):
         first_frame(focus_m=0.5)
+
+
+def test_temporal_denoise_is_off_so_that_a_fresh_frame_holds_nothing_older(picamera2):
+    first_frame()
+    assert picamera2.world.config["controls"]["NoiseReductionMode"] == 0
+
+
+def test_exposure_stays_under_its_ceiling_in_shade_and_shortens_in_sun(picamera2):
+    frames = PiCamera(CaptureSettings(max_exposure_us=4000)).frames()
+    for needed_us, expected_us in ((20_000, 4000), (200, 200), (9000, 4000)):
+        picamera2.world.needed_exposure_us = needed_us
+        exposures_us = [frame.sensor.exposure_us for frame in islice(frames, 6)]
+        assert max(exposures_us) <= 4000
+        assert exposures_us[-2:] == [expected_us] * 2
+
+
+def test_a_ceiling_that_the_camera_ignores_is_a_fault(picamera2, monkeypatch):
+    monkeypatch.setattr(picamera2.Picamera2, "set_controls", lambda *_: None)
+    monkeypatch.setattr("walnut_edge.capture.picamera.CONTROL_FRAMES", 3)
+    with pytest.raises(SourceError, match="still exposes for 20000 us"):
+        first_frame(max_exposure_us=4000)
+
+
+def test_a_fixed_exposure_and_a_ceiling_exclude_each_other():
+    with pytest.raises(ValueError, match="not both"):
+        CaptureSettings(exposure_us=2000, max_exposure_us=4000)
+
+
+def test_an_exposure_longer_than_a_frame_slows_the_camera_and_says_so(picamera2, caplog):
+    first_frame(exposure_us=48_000)
+    assert picamera2.world.config["controls"]["FrameDurationLimits"] == (50_000, 50_000)
+    assert "slows to 20 fps" in caplog.text
+
+
+@pytest.mark.parametrize("settings", [{"fps": 2}, {"fps": 0.1}, {"exposure_us": 1_000_000}])
+def test_a_slow_camera_outlasts_its_start_up_frames(picamera2, settings):
+    assert first_frame(**settings).image.shape == (360, 640, 3)
+
+
+def test_a_low_rate_comes_from_leaving_frames_out(picamera2):
+    first, second = islice(PiCamera(CaptureSettings(fps=2)).frames(), 2)
+    assert second.captured_s - first.captured_s >= 0.45
+    assert picamera2.world.config["controls"]["FrameDurationLimits"] == (100_000, 100_000)
+
+
+def test_a_camera_may_be_upside_down(picamera2):
+    assert (first_frame(rotation_deg=180).image[228:260, 508:540] == (0, 0, 255)).all()
+
+
+def test_an_old_picamera2_is_named(picamera2, monkeypatch):
+    monkeypatch.delattr(picamera2.Picamera2, "cancel_all_and_flush")
+    with pytest.raises(SourceError, match=r"older than 0\.3\.20"):
+        first_frame()

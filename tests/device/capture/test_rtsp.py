@@ -2,15 +2,15 @@ import threading
 
 import pytest
 
+from walnut_edge.geometry.calibration import Calibration
+
 PASSWORD = "hunter2-secret"
 
 
 @pytest.fixture
 def camera(standin, scene):
-    with standin("rtsp_camera").RtspCamera(
-        lambda n: scene((100, 100), seed=n), f"admin:{PASSWORD}"
-    ) as camera:
-        camera.url = f"rtsp://admin:{PASSWORD}@127.0.0.1:{camera.server_address[1]}/main"
+    rtsp = standin("rtsp_camera")
+    with rtsp.RtspCamera(rtsp.Jpeg(lambda n: scene((100, 100), seed=n)), f"admin:{PASSWORD}") as camera:
         yield camera
 
 
@@ -34,7 +34,7 @@ def test_frames_are_dropped_while_inference_is_slow(camera, serve, scene, until)
     held.wait()
     seq, record = api.result()["seq"], api.pipeline.stats
     until(lambda: record.rates().dropped_frames > 10)
-    camera.picture = lambda n: scene((292, 100), seed=n)
+    camera.video.picture = lambda n: scene((292, 100), seed=n)
     sent = camera.sent
     until(lambda: camera.sent > sent + 20)
     resume.set()
@@ -43,8 +43,16 @@ def test_frames_are_dropped_while_inference_is_slow(camera, serve, scene, until)
 
 
 def test_a_stream_that_repeats_one_picture_is_frozen(camera, serve, scene):
-    camera.picture = lambda n: scene((100, 100))
+    camera.video.picture = lambda n: scene((100, 100))
     serve(source=camera.url, fitness={"frozen_after_s": 0.1}).problem("frozen")
+
+
+def test_a_calibrated_camera_that_changes_its_crop_gets_no_positions(camera, serve, scene, tmp_path):
+    (tmp_path / "lens.yaml").write_text(Calibration.pinhole(640, 360, 500).to_yaml())
+    api = serve(source=camera.url, locate={"calibration": tmp_path / "lens.yaml"})
+    assert api.result()["image"] == {"width": 640, "height": 360}
+    camera.video.picture = lambda n: scene((100, 100), seed=n)[:240, :320]
+    assert "320x240" in api.problem("wrong-calibration")["detail"]
 
 
 def test_the_password_is_in_no_reply_or_log(camera, launch):

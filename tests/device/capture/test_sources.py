@@ -1,5 +1,6 @@
 import time
 from itertools import islice
+from unittest.mock import Mock
 
 import cv2
 import numpy as np
@@ -10,7 +11,8 @@ from hypothesis import strategies as st
 from walnut_edge.capture import pace
 from walnut_edge.capture.choose import choose_source
 from walnut_edge.capture.settings import CaptureSettings
-from walnut_edge.capture.stream import StreamClock, without_secrets
+from walnut_edge.capture.stream import without_secrets
+from walnut_edge.capture.stream_clock import StreamClock
 from walnut_edge.errors import WalnutError
 
 FAST = CaptureSettings(fps=1000)
@@ -92,6 +94,21 @@ def test_a_usb_camera_uses_its_drivers_clock_and_reports_unplugging(monkeypatch)
     assert next(frames).captured_s == pytest.approx(taken_s, abs=1e-3)
     with pytest.raises(WalnutError, match="stopped sending"):
         next(frames)
+
+
+@pytest.mark.parametrize(
+    ("width_px", "first_set"), [(640, cv2.CAP_PROP_FRAME_WIDTH), (1280, cv2.CAP_PROP_FOURCC)]
+)
+def test_a_usb_camera_is_asked_for_mjpeg_before_a_large_size(monkeypatch, width_px, first_set):
+    picture = flat(0)
+    picture[0, 0] = 255
+    capture = Mock(read=lambda: (True, picture), get=lambda _: 0)
+    monkeypatch.setattr(cv2, "VideoCapture", lambda *_: capture)
+    frame = next(choose_source("/dev/video0", CaptureSettings(width_px=width_px, rotation_deg=180)).frames())
+    asked = dict(call.args for call in capture.set.call_args_list)
+    assert next(iter(asked)) == first_set
+    assert asked.get(cv2.CAP_PROP_FOURCC) == (int.from_bytes(b"MJPG", "little") if width_px > 640 else None)
+    assert frame.image[-1, -1, 0] == 255
 
 
 def test_ticks_keep_time_and_never_burst(monkeypatch):

@@ -192,3 +192,13 @@ def test_a_failed_model_is_not_blamed_on_the_cable(doctor, serve, scene, monkeyp
     api.show(scene())
     status, text = doctor(f"port = {api.base_url.port}", "--only", "camera")
     assert (status, "free some memory" in text, "cable" in text) == (1, True, False)
+
+
+@pytest.mark.parametrize(
+    ("source", "words"),
+    [("camera", "rpicam-hello"), ("/dev/video9", "USB"), ("rtsp://127.0.0.1/", "URL"), ("a.mp4", "a video")],
+)
+def test_the_fix_suits_the_kind_of_source(doctor, monkeypatch, source, words):
+    monkeypatch.setattr(Device, "_first_frame", lambda _: SourceError("no frame"))
+    text = doctor(f"source = '{source}'", "--only", "camera")[1]
+    assert (words in text, "rpicam" in text) == (True, source == "camera")

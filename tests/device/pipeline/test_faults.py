@@ -12,6 +12,7 @@ from datetime import datetime, timedelta
 import pytest
 
 from walnut_edge.api import daemon
+from walnut_edge.capture import stream
 from walnut_edge.cli import main
 from walnut_edge.pipeline import analysis, pipeline
 from walnut_edge.pipeline.fault_log import FaultLog, read_episodes
@@ -106,9 +107,31 @@ def test_the_camera_vanishes_and_returns(picamera2, survives):
 
 
 def test_the_rtsp_server_dies_and_returns(standin, scene, survives):
-    with standin("rtsp_camera").RtspCamera(lambda n: scene((100, 100), seed=n), "a:b") as camera:
-        url = f"rtsp://a:b@127.0.0.1:{camera.server_address[1]}/"
-        survives(url, lambda _: setattr(camera, "up", False), lambda _: setattr(camera, "up", True))
+    rtsp = standin("rtsp_camera")
+    with rtsp.RtspCamera(rtsp.Jpeg(lambda n: scene((100, 100), seed=n))) as camera:
+        survives(camera.url, lambda _: setattr(camera, "up", False), lambda _: setattr(camera, "up", True))
+
+
+def test_a_silent_rtsp_camera_is_given_up_in_time_and_reopened_at_once(standin, scene, serve, monkeypatch):
+    rtsp, waits_s = standin("rtsp_camera"), []
+    clip = rtsp.Clip("h264", [scene((100, 100 + n)) for n in range(60)], key_every=60)
+    with rtsp.RtspCamera(clip) as camera:
+        api = serve(source=camera.url)
+        api.result()
+        monkeypatch.setattr(pipeline, "RETRY_S", RETRY_S)
+        wait = api.pipeline._stopping.wait
+        monkeypatch.setattr(api.pipeline._stopping, "wait", lambda s: waits_s.append(s) or wait(s))
+        camera.first = 1  # The next key frame is then 2 s away.
+        camera.fall_silent()
+        mended_s = time.monotonic()
+        assert "stopped sending" in api.problem("source-unavailable")["detail"]
+        api.result()
+        back_s = time.monotonic() - mended_s
+    assert waits_s[0] <= 0
+    assert stream.SILENCE_S + 0.5 + 2 < BACK_WITHIN_S  # with the hanging up and the key frame
+    if TIMED:
+        print(f" back in {back_s:.2f} s")
+        assert back_s < BACK_WITHIN_S
 
 
 def test_inference_hangs(picamera2, survives):

@@ -1,6 +1,7 @@
 """Stands in for picamera2, with the traps of the real one. Tests steer it through `world`."""
 
 import atexit
+import math
 import os
 import threading
 import time
@@ -24,13 +25,19 @@ IMX219 = [
         ((3280, 2464), 21.19, (0, 0, 3280, 2464)),
     ]
 ]
-EXPOSURE_US = 20_000
+STARTUP_FRAMES, CONTROL_DELAY_FRAMES, MIN_GAIN = 7, 3, 1.12
 
 world = SimpleNamespace(
     modes=IMX708,
     present=True,
     open_error=None,
-    controls={"ExposureTime": (1, 66666, None), "AeExposureMode": (0, 3, 0)},
+    controls={
+        "ExposureTime": (1, 66666, None),
+        "AeExposureMode": (0, 3, 0),
+        "AnalogueGain": (MIN_GAIN, 16.0, None),
+        "NoiseReductionMode": (0, 4, 0),
+    },
+    needed_exposure_us=20_000,  # at the least gain
     cable_in=True,
     delay_s=0.0,
     red_square_at=lambda exposure_began_s: (100, 100),
@@ -71,25 +78,35 @@ class Picamera2:
 
     def start(self):
         world.calls.append("start")
+        controls = self.camera_config["controls"]
+        self._next_frame_s = (STARTUP_FRAMES + 1) * controls["FrameDurationLimits"][0] / 1e6
+        self._fixed_us = [controls.get("ExposureTime", 0)] * CONTROL_DELAY_FRAMES
+
+    def set_controls(self, controls):
+        self._fixed_us[-1] = controls["ExposureTime"]
 
     @contextmanager
     def captured_request(self, wait=None):
         _wedge()
-        if not world.cable_in:
+        if not world.cable_in or self._next_frame_s > (wait or math.inf):
             self._dead_job = True
             threading.Event().wait(wait and 0.05)
             raise TimeoutError
         time.sleep(1 / 30)
+        self._next_frame_s = 0
+        self._fixed_us.append(self._fixed_us[-1])
+        exposure_us = self._fixed_us.pop(0) or world.needed_exposure_us
         read_out_s = time.monotonic() - world.delay_s
         width, height = self.camera_config["main"]["size"]
         rgb = np.zeros((height, width, 3), np.uint8)
         rgb[..., 1] = self._rng.integers(60, 200, (height // 8, width // 8)).repeat(8, 0).repeat(8, 1)
-        x, y = world.red_square_at(read_out_s - EXPOSURE_US / 1e6)
+        x, y = world.red_square_at(read_out_s - exposure_us / 1e6)
         rgb[y : y + 32, x : x + 32] = (255, 0, 0)
         array = {"BGR888": rgb, "RGB888": rgb[..., ::-1]}[self.camera_config["main"]["format"]]
         metadata = {
             "SensorTimestamp": round(read_out_s * 1e9),
-            "ExposureTime": EXPOSURE_US,
+            "ExposureTime": exposure_us,
+            "AnalogueGain": MIN_GAIN * max(1, world.needed_exposure_us / exposure_us),
             "ScalerCrop": self._mode["crop_limits"],
         }
         yield SimpleNamespace(make_array=lambda stream: array.copy(), get_metadata=lambda: metadata)

@@ -1,4 +1,4 @@
-"""An RTSP camera on loopback: JPEG over RTP (RFC 2435), interleaved on the TCP connection."""
+"""An RTSP camera on loopback: JPEG, H.264 or H.265 over RTP, interleaved on the TCP connection."""
 
 import base64
 import re
@@ -8,24 +8,112 @@ import struct
 import threading
 import time
 from contextlib import suppress
-from itertools import count
+from fractions import Fraction
+from itertools import count, groupby
 
+import av
 import cv2
 
-FPS, QUALITY, CHUNK = 30, 50, 30_000
-SDP = "v=0\r\no=- 0 0 IN IP4 127.0.0.1\r\ns=camera\r\nt=0 0\r\nm=video 0 RTP/AVP 26\r\na=control:video\r\n"
+FPS, CLOCK_HZ = 30, 90_000
+SDP = "v=0\r\no=- 0 0 IN IP4 127.0.0.1\r\ns=camera\r\nt=0 0\r\nm=video 0 RTP/AVP {}\r\n{}a=control:video\r\n"
+
+
+class Jpeg:
+    """Encodes `picture(n)` as the nth frame, packed as in RFC 2435."""
+
+    payload_type, attributes = 26, ""
+    QUALITY, CHUNK = 50, 30_000
+
+    def __init__(self, picture):
+        self.picture = picture
+
+    def payloads(self, n):
+        image = self.picture(n)
+        jpeg = cv2.imencode(".jpg", image, [cv2.IMWRITE_JPEG_QUALITY, self.QUALITY])[1].tobytes()
+        scan, blocks = jpeg[jpeg.index(b"\xff\xda") + 14 :], (image.shape[1] // 8, image.shape[0] // 8)
+        return [
+            struct.pack(">IBBBB", offset, 1, self.QUALITY, *blocks) + scan[offset : offset + self.CHUNK]
+            for offset in range(0, len(scan), self.CHUNK)
+        ]
+
+
+class Clip:
+    """Loops pictures encoded as "h264" (RFC 6184) or "h265" (RFC 7798). Their size may change."""
+
+    payload_type = 96
+    CHUNK = 400
+
+    def __init__(self, codec, pictures, key_every, parameter_sets_in_sdp=True):
+        self._hevc = codec == "h265"
+        self._frames = [
+            [unit.rstrip(b"\0") for unit in bytes(packet).split(b"\0\0\1")[1:]]
+            for _, same_size in groupby(pictures, lambda picture: picture.shape)
+            for packet in self._encode(list(same_size), key_every)
+        ]
+        sets = {self._type(unit): base64.b64encode(unit).decode() for unit in self._frames[0]}
+        self.attributes = f"a=rtpmap:96 {codec.upper()}/{CLOCK_HZ}\r\n"
+        if parameter_sets_in_sdp and self._hevc:
+            self.attributes += f"a=fmtp:96 sprop-vps={sets[32]};sprop-sps={sets[33]};sprop-pps={sets[34]}\r\n"
+        elif parameter_sets_in_sdp:
+            self.attributes += f"a=fmtp:96 packetization-mode=1;sprop-parameter-sets={sets[7]},{sets[8]}\r\n"
+
+    def _encode(self, pictures, key_every):
+        name = "x265" if self._hevc else "x264"
+        encoder = av.CodecContext.create(f"lib{name}", "w")
+        encoder.height, encoder.width = pictures[0].shape[:2]
+        encoder.pix_fmt, encoder.time_base, encoder.thread_count = "yuv420p", Fraction(1, FPS), 1
+        params = f"keyint={key_every}:min-keyint={key_every}:scenecut=0:open-gop=0:repeat-headers=1:qp=20"
+        params += ":log-level=none:pools=none:info=0" if self._hevc else ""
+        encoder.options = {"preset": "ultrafast", "tune": "zerolatency", f"{name}-params": params}
+        for n, picture in enumerate(pictures):
+            frame = av.VideoFrame.from_ndarray(picture, "bgr24")
+            frame.pts = n
+            yield from encoder.encode(frame)
+        yield from encoder.encode(None)
+
+    def _type(self, unit):
+        return unit[0] >> 1 & 63 if self._hevc else unit[0] & 31
+
+    def payloads(self, n):
+        return [part for unit in self._frames[n % len(self._frames)] for part in self._fragments(unit)]
+
+    def _fragments(self, unit):
+        if len(unit) <= 2 * self.CHUNK:
+            return [unit]
+        header = bytes([49 << 1, unit[1]] if self._hevc else [unit[0] & 224 | 28])
+        starts = range(len(header), len(unit), self.CHUNK)
+        return [
+            header
+            + bytes([self._type(unit) | (start == starts[0]) << 7 | (start == starts[-1]) << 6])
+            + unit[start : start + self.CHUNK]
+            for start in starts
+        ]
 
 
 class RtspCamera(socketserver.ThreadingTCPServer):
-    """Sends `picture(n)` as its nth frame, given the right credentials. Hangs up while not `up`."""
+    """Plays `video` from its frame `first` to each client that has the credentials.
+
+    It hangs up while not `up`.
+    """
 
     daemon_threads = True
 
-    def __init__(self, picture, credentials):
+    def __init__(self, video, credentials="a:b", first=0, backlog=0, lost=None, unsent=(), late_s=None):
         super().__init__(("127.0.0.1", 0), _Session)
-        self.picture, self.up, self.sent = picture, True, 0
+        self.video, self.first = video, first
+        self.backlog = backlog  # this many old frames are sent at once to a new client
+        self.lost = lost or {}  # frame: the slice of its packets that never arrives
+        self.unsent = unsent  # frames that are lost with no gap in the packets' numbers
+        self.late_s = late_s or {}  # frame: how long it is held up, and the others behind it
+        self.up, self.sent, self.restarts = True, 0, 0
+        self.taken_s = {}  # frame: when it was taken
         self.authorization = b"Basic " + base64.b64encode(credentials.encode())
+        self.url = f"rtsp://{credentials}@127.0.0.1:{self.server_address[1]}/main"
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
+
+    def fall_silent(self):
+        """Abandons the open connections without hanging up, as a camera does when it restarts."""
+        self.restarts += 1
 
     def __exit__(self, *_):
         self.up = False
@@ -49,7 +137,8 @@ class _Session(socketserver.StreamRequestHandler):
         return b"".join(lines)
 
     def _reply(self, request):
-        status, body = "200 OK", SDP if request.startswith(b"DESCRIBE") else ""
+        sdp = SDP.format(self.server.video.payload_type, self.server.video.attributes)
+        status, body = "200 OK", sdp if request.startswith(b"DESCRIBE") else ""
         headers = "Session: 1\r\nTransport: RTP/AVP/TCP;unicast;interleaved=0-1"
         if self.server.authorization not in request:
             status, headers, body = "401 Unauthorized", 'WWW-Authenticate: Basic realm="camera"', ""
@@ -58,17 +147,21 @@ class _Session(socketserver.StreamRequestHandler):
         self.wfile.write((head + body).encode())
 
     def _play(self):
-        began_s, packets = time.monotonic(), count()
-        while self.server.up:
-            image = self.server.picture(self.server.sent)
-            jpeg = cv2.imencode(".jpg", image, [cv2.IMWRITE_JPEG_QUALITY, QUALITY])[1].tobytes()
-            scan = jpeg[jpeg.index(b"\xff\xda") + 14 :]
-            clock = round((time.monotonic() - began_s) * 90_000)
-            for offset in range(0, len(scan), CHUNK):
-                last = offset + CHUNK >= len(scan)
-                rtp = struct.pack(">BBHII", 0x80, 26 | last << 7, next(packets) % 2**16, clock, 1)
-                rtp += struct.pack(">IBBBB", offset, 1, QUALITY, image.shape[1] // 8, image.shape[0] // 8)
-                rtp += scan[offset : offset + CHUNK]
-                self.wfile.write(struct.pack(">cBH", b"$", 0, len(rtp)) + rtp)
-            self.server.sent += 1
-            time.sleep(1 / FPS)
+        camera, sequence, restarts = self.server, count(), self.server.restarts
+        began_s = time.monotonic() - (camera.first + camera.backlog) / FPS
+        for n in count(camera.first):
+            camera.taken_s[n] = began_s + n / FPS
+            time.sleep(max(0, camera.taken_s[n] + camera.late_s.get(n, 0) - time.monotonic()))
+            if camera.restarts > restarts:
+                self.rfile.read()
+                return
+            if not camera.up:
+                return
+            payloads, packets = [] if n in camera.unsent else camera.video.payloads(n), []
+            for index, payload in enumerate(payloads, 1):
+                kind = camera.video.payload_type | (index == len(payloads)) << 7
+                rtp = struct.pack(">BBHII", 0x80, kind, next(sequence) % 2**16, (n + 99) * CLOCK_HZ // FPS, 1)
+                packets.append(struct.pack(">cBH", b"$", 0, len(rtp + payload)) + rtp + payload)
+            del packets[camera.lost.get(n, slice(0))]
+            self.wfile.write(b"".join(packets))
+            camera.sent += 1

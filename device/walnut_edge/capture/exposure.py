@@ -1,0 +1,28 @@
+"""A ceiling on a Pi camera's automatic exposure, for which libcamera has no control."""
+
+AUTOMATIC = 0  # as an ExposureTime
+# A sensor rounds exposure to whole rows and gain to its own steps.
+EXPOSURE_TOLERANCE, GAIN_TOLERANCE = 1.05, 1.02
+
+
+class ExposureCeiling:
+    """Fixes the exposure at the ceiling while the light is dim, and frees it when the light is bright.
+
+    Gain stays automatic, so the light is bright once the gain has come down to its minimum.
+    """
+
+    def __init__(self, ceiling_us: int, min_gain: float) -> None:
+        self._ceiling_us, self._min_gain = ceiling_us, min_gain
+        self._fixed = False
+
+    def exceeded_by(self, exposure_us: int) -> bool:
+        return exposure_us > EXPOSURE_TOLERANCE * self._ceiling_us
+
+    def update(self, exposure_us: int, gain: float) -> int | None:
+        """Returns the `ExposureTime` to set after a frame with these values, or None to leave it."""
+        # A control takes some frames to act, so frames that are too long still come after it is fixed.
+        fixed = self.exceeded_by(exposure_us) or (self._fixed and gain > GAIN_TOLERANCE * self._min_gain)
+        if fixed == self._fixed:
+            return None
+        self._fixed = fixed
+        return self._ceiling_us if fixed else AUTOMATIC
