@@ -9,7 +9,7 @@ unset PYTHONPATH WALNUT_TOKEN
 readonly NAME=walnut-edge ACCOUNT=walnut
 readonly PREFIX=/opt/$NAME CONFIG_DIR=/etc/$NAME STATE_DIR=/var/lib/$NAME
 readonly UNIT=/etc/systemd/system/$NAME.service COMMAND=/usr/local/bin/walnut
-readonly PACKAGES=(python3-picamera2 python3-venv)
+readonly PACKAGES=(python3-picamera2 python3-venv) MIN_PICAMERA2=0.3.20
 HERE=$(dirname "$(realpath "$0")")
 readonly HERE
 
@@ -78,11 +78,25 @@ remove_unused_releases() {
     done
 }
 
-install_packages() {
-    # Once installed they are left alone, so that nothing changes under the version that runs.
-    local installed apt=(apt-get -qq -o DPkg::Lock::Timeout=120)
+has_packages() {
+    local installed
     installed=$(dpkg-query --show --showformat='${db:Status-Status}\n' "${PACKAGES[@]}" 2>/dev/null | grep -cx installed) || true
-    ((installed < ${#PACKAGES[@]})) || return 0
+    ((installed == ${#PACKAGES[@]})) &&
+        dpkg --compare-versions "$(dpkg-query --show --showformat='${Version}' python3-picamera2)" ge $MIN_PICAMERA2
+}
+
+# Prints the packages that an apt-get command would remove. It leaves out an old series of libcamera, which the
+# one that picamera2 needs has to replace.
+removals() {
+    local plan
+    plan=$("$@" --simulate 2>&1) || die "apt failed: $(tail -n 5 <<<"$plan")"
+    awk '$1 == "Remv" && $2 !~ /^libcamera[0-9.]+(:|$)/ { print $2 }' <<<"$plan" | xargs
+}
+
+install_packages() {
+    # Once good enough they are left alone, so that nothing changes under the version that runs.
+    ! has_packages || return 0
+    local lost keep apt=(apt-get -qq -o DPkg::Lock::Timeout=120)
     step "Installing ${PACKAGES[*]}"
     if [[ -e $HERE/platform ]]; then
         mkdir -p "$scratch/lists/partial" "$scratch/none"
@@ -94,8 +108,18 @@ install_packages() {
     # An interrupted run may have left dpkg half way, and apt refuses to go on from there.
     [[ -z $(ls -A /var/lib/dpkg/updates) ]] || dpkg --configure --pending || true
     "${apt[@]}" update
-    "${apt[@]}" install --fix-broken --no-remove --no-install-recommends "${PACKAGES[@]}" >"$scratch/apt.log" ||
-        die "apt failed: $(tail -n 5 "$scratch/apt.log")"
+    apt+=(install --fix-broken --no-install-recommends "${PACKAGES[@]}")
+    lost=$(removals "${apt[@]}")
+    if [[ $lost ]]; then
+        # Naming them makes apt upgrade them to the new libcamera instead.
+        read -ra keep <<<"$lost"
+        apt+=("${keep[@]}")
+        if ! lost=$(removals "${apt[@]}") || [[ $lost ]]; then
+            die "picamera2 cannot be installed without removing ${keep[*]}: run 'apt full-upgrade' first"
+        fi
+    fi
+    "${apt[@]}" >"$scratch/apt.log" || die "apt failed: $(tail -n 5 "$scratch/apt.log")"
+    has_packages || die "this needs picamera2 $MIN_PICAMERA2 or later, and apt offers none"
 }
 
 add_account_and_config() {

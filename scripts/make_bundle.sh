@@ -21,7 +21,10 @@ touch "$work/status"
 apt=(apt-get -qq -o "Dir::State::status=$work/status" -o "Dir::State::lists=$work/lists"
     -o "Dir::Cache=$work" -o "Dir::Cache::archives=$bundle/debs" -o Debug::NoLocking=1)
 "${apt[@]}" update
-"${apt[@]}" install --download-only --no-install-recommends python3-picamera2 python3-venv
+# An older image's camera programs must be upgraded along with its libcamera.
+mapfile -t programs < <(dpkg-query --show --showformat='${db:Status-Status} ${Package}\n' 'rpicam-apps*' 2>/dev/null |
+    sed -n 's/^installed //p')
+"${apt[@]}" install --download-only --no-install-recommends python3-picamera2 python3-venv "${programs[@]}"
 rm -rf "$bundle/debs/partial" "$bundle/debs/lock"
 scripts/index_debs.sh "$bundle/debs"
 

@@ -9,6 +9,7 @@ passes() { "$@" >/tmp/out 2>&1; }
 fails() { if "$@" >/tmp/out 2>&1; then return 1; fi; }
 said() { grep -q -- "$1" /tmp/out; }
 setup() { /root/source/setup.sh --any-debian "$@"; }
+has() { [[ $(dpkg-query --show --showformat='${db:Status-Status} ${Version}' "$1") == "installed $2" ]]; }
 pid() { systemctl show --property MainPID --value walnut-edge; }
 get() { curl --silent --fail --max-time 5 "http://127.0.0.1:8000$1" "${@:2}"; }
 runs() { get /openapi.json | grep "\"version\":\"$1\"" >/dev/null && [[ $(walnut --version) == "walnut $1" ]]; }
@@ -40,13 +41,26 @@ installing() {
     [[ ! -e /opt/walnut-edge && ! -e /etc/walnut-edge ]]
     echo "ok: the wrong OS is refused, and nothing is changed"
 
+    passes dpkg --install /srv/standin-old/*.deb
+    fails setup
+    said 'without removing.*own-camera-program'
+    has libcamera0.4 0.4.0
+    has own-camera-program 1
+    passes dpkg --purge own-camera-program
+    echo "ok: a program that needs the old libcamera is named, and is not removed"
+
     release 1.0
     (umask 077 && passes setup)
     cat /tmp/out
     said '^PASS'
+    has python3-picamera2 0.3.31-1
+    has rpicam-apps-lite 1.7.0
+    fails has libcamera0.4 0.4.0
+    echo "ok: an old picamera2 and libcamera are replaced, and the camera programs are kept"
     runs 1.0
     fails get /v1/detections
     /opt/walnut-edge/current/bin/python -c 'import numpy; assert numpy.__file__.startswith("/usr/lib")'
+    /opt/walnut-edge/current/bin/python -c 'import picamera2, walnut_edge.capture.stream_reader'
     systemd-analyze verify walnut-edge.service
     echo "ok: installed with no camera, on apt's NumPy; $(systemd-analyze security walnut-edge | tail -n 1)"
 
@@ -163,13 +177,15 @@ offline() {
     fails '/root/usb stick/walnut-edge/setup.sh' --any-debian
     said damaged
     truncate --size -1 '/root/usb stick/walnut-edge/debs/Packages'
+    passes dpkg --install /srv/standin-old/{libcamera0.4,rpicam-apps-lite}.deb
     passes '/root/usb stick/walnut-edge/setup.sh' --any-debian --network
+    has rpicam-apps-lite 1.7.0
     said '^Address: http'
     token=$(sed -n 's/^Token: *//p' /tmp/out)
     get /v1/status -H "Authorization: Bearer $token" >/dev/null
     fails get /v1/status
     fails runuser -u nobody cat $config
-    echo "ok: installed with no network, and open with a token"
+    echo "ok: installed with no network over an old libcamera, and open with a token"
 
     mknod -m 600 /dev/media0 c 1 3
     fails walnut doctor --only permissions
