@@ -49,9 +49,9 @@ class HandFed(FrameSource):
 
     kind, name = "camera", "hand-fed camera"
     live = drops_frames = times_exposure = True
-    frozen_after_s = 1000
 
-    def __init__(self):
+    def __init__(self, frozen_after_s=None):
+        self.frozen_after_s = frozen_after_s  # With None, a test may show one picture as several frames.
         self.items = queue.Queue()
 
     def frames(self):
@@ -102,7 +102,9 @@ def serve(toy_model, monkeypatch):
     def start(**settings):
         # A loaded machine must not make frames stale.
         config = Config.model_validate({"port": 0, "max_age_ms": 60_000, **settings})
-        source = choose_source(settings["source"], config.capture) if "source" in settings else HandFed()
+        source = HandFed(config.fitness.frozen_after_s)
+        if "source" in settings:
+            source = choose_source(settings["source"], config.capture)
         listener = stack.enter_context(listen(config.access_settings()))
         pipeline = pipeline_module.Pipeline(
             source, Detector(toy_model, 1), config.pipeline_settings(), FaultLog()

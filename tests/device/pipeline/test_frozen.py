@@ -1,5 +1,5 @@
 def test_a_repeated_picture_is_as_old_as_its_first_showing(serve, scene):
-    api = serve()
+    api = serve(fitness={"frozen_after_s": 1000})
     api.show(scene((100, 100)), age_s=20)
     api.show(scene((100, 100)))
     assert api.result()["age_ms"] >= 20_000
@@ -9,7 +9,7 @@ def test_a_repeated_picture_is_as_old_as_its_first_showing(serve, scene):
 
 
 def test_a_repeated_picture_is_never_fresh(serve, scene):
-    api = serve()
+    api = serve(fitness={"frozen_after_s": 1000})
     api.show(scene((100, 100)))
     api.show(scene((100, 100)), age_s=-20)  # as if it came well after the request
     assert api.get("/v1/detections?fresh=true&timeout_ms=10").status_code != 200
