@@ -5,7 +5,7 @@ const LABEL_HEIGHT = 16;
 const LABEL_PADDING = 3;
 const LABEL_GAP = 3;
 // Labels may hide at most this share of the picture.
-const LABELLED_SHARE = 0.2;
+const LABELLED_SHARE = 0.15;
 const colour = (nut) => (nut.doubtful ? "#ffc94d" : "#ff5cf0");
 
 // The part of the frame that a view shows. The daemon's `View.window` chooses the same part.
