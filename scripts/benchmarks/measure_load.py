@@ -59,9 +59,10 @@ def uploads() -> Load:
     jobs = [
         (picture(80, "JPEG"), 0),
         (picture(80, "WEBP", method=0), None),
-        (picture(61, "WEBP", method=0), None),
-        (picture(47, "PNG", compress_level=1), None),
-        *[(bmp, None)] * 4,
+        (picture(53, "WEBP", method=0), None),
+        (picture(55, "JPEG", progressive=True), None),
+        (picture(41, "PNG", compress_level=1), None),
+        *[(bmp, None)] * 3,
     ]
 
     def load(port: int) -> Figures:

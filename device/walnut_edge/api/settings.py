@@ -14,7 +14,7 @@ class RequestLimits(Table):
 
     upload_mib: int = Field(default=64, ge=1)
     upload_megapixels: float = Field(default=MAX_PIXELS / 1e6, gt=0, le=MAX_PIXELS / 1e6)
-    upload_decode_mb: float = Field(default=400, gt=0)
+    upload_decode_mb: float = Field(default=350, gt=0)
     upload_timeout_s: float = Field(default=30, gt=0)
     uploads: int = Field(default=8, ge=1)
     waiting_polls: int = Field(default=64, ge=1)

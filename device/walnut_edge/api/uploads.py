@@ -3,6 +3,7 @@
 import asyncio
 import io
 import threading
+import time
 from collections.abc import AsyncGenerator
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from typing import BinaryIO
@@ -14,6 +15,7 @@ from starlette.datastructures import UploadFile
 from starlette.formparsers import MultiPartException, MultiPartParser
 from starlette.requests import ClientDisconnect
 
+from walnut_edge.api.heap import trim_heap
 from walnut_edge.api.limits import ByteBudget, while_connected
 from walnut_edge.api.problems import Problem, RequestCode
 from walnut_edge.api.schemas import UploadResult
@@ -28,7 +30,9 @@ from walnut_edge.pipeline.photo import PhotoResult, analyse_photo
 # Room beside the largest upload, so that a slow one does not hold up ordinary photographs.
 SPARE_BYTES = 16 << 20
 # Shared between a picture's tiles. At a threshold of 0, 80 megapixels would otherwise give a million boxes.
-MAX_BOXES = 40_000
+MAX_BOXES = 25_000
+# A quicker upload cannot have used much memory, and is spared the time that a trim takes.
+TRIM_AFTER_S = 0.1
 
 
 class UploadHandler:
@@ -111,6 +115,7 @@ class UploadHandler:
 
     def _reply(self, file: BinaryIO, threshold: float | None, cancelled: threading.Event) -> bytes | Problem:
         """Runs on the worker. A refusal is returned, because a traceback would keep the picture in memory."""
+        began_s = time.monotonic()
         try:
             photo = self._analyse(self._decode(file), threshold, cancelled)
         except CancelledError:
@@ -118,6 +123,9 @@ class UploadHandler:
         except ImageError as error:
             code = RequestCode.TOO_LARGE if isinstance(error, ImageTooLargeError) else RequestCode.BAD_IMAGE
             return Problem(code, f"the upload: {error}")
+        finally:
+            if time.monotonic() - began_s > TRIM_AFTER_S:
+                trim_heap()
         reply: UploadResult = {**photo.json_fields(), "source": "upload", "live": False, "blind": photo.blind}
         return encode(reply)
 
@@ -125,7 +133,8 @@ class UploadHandler:
         with file:
             file.seek(0)
             data = file.read()
-        return decode_image(data, round(self._limits.upload_megapixels * 1e6), self._limits.upload_decode_mb)
+        memory_mb = self._limits.upload_decode_mb - len(data) // 10**6  # Some decoders copy the file.
+        return decode_image(data, round(self._limits.upload_megapixels * 1e6), memory_mb)
 
     def _analyse(
         self, image: NDArray[np.uint8], threshold: float | None, cancelled: threading.Event

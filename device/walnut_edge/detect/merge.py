@@ -82,7 +82,9 @@ def _leaders(count: int, a: NDArray[np.intp], b: NDArray[np.intp]) -> NDArray[np
     Returns for each box the best survivor that it clashes with, or itself if it survives.
     """
     leader = list(range(count))
-    for better, worse in sorted(zip(np.minimum(a, b).tolist(), np.maximum(a, b).tolist(), strict=True)):
+    # NumPy sorts the pairs, because Python would stop every other thread while it sorted a million.
+    for pair in np.sort(np.minimum(a, b) * count + np.maximum(a, b)).tolist():
+        better, worse = divmod(pair, count)
         if leader[better] == better and leader[worse] == worse:
             leader[worse] = better
     return np.array(leader, np.intp)
