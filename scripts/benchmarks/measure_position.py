@@ -13,10 +13,10 @@ from box_matching import match
 from walnut_edge import Detector
 from walnut_edge.capture.demo import DemoSource
 from walnut_edge.geometry.calibration import Calibration
+from walnut_edge.geometry.lens import Lens
 from walnut_edge.geometry.ranging import INTERVAL_PROBABILITY, locate
 from walnut_edge.geometry.settings import LocateSettings
 from walnut_edge.synthetic.demo import NUT_PX, PERIOD_S, DemoCanopy
-from walnut_edge.track.tracker import Tracker
 
 SIZE_PX = 640, 360
 CLEAR = 0.95
@@ -29,21 +29,20 @@ def main() -> None:
     parser.add_argument("--fps", type=float, default=10)
     args = parser.parse_args()
     detector = Detector(args.model) if args.model else None
-    lens, settings = Calibration.pinhole(*SIZE_PX, DemoSource.focal_px), LocateSettings()
+    lens, settings = Lens(Calibration.pinhole(*SIZE_PX, DemoSource.focal_px)), LocateSettings()
     # The canopy is flat, and drawn so that a nut of the default diameter is NUT_PX across.
     depth_m = DemoSource.focal_px * settings.fruit_diameter_mm / 1000 / NUT_PX
 
     rows = []
     for seed in range(args.trees):
-        canopy, tracker = DemoCanopy(*SIZE_PX, seed), Tracker()
+        canopy = DemoCanopy(*SIZE_PX, seed)
         for time_s in np.arange(0, PERIOD_S, 1 / args.fps).tolist():
             view = canopy.view(time_s)
             found = detector.detect(view.image) if detector else None
             boxes, scores = (
                 (view.boxes, np.ones(len(view.boxes))) if found is None else (found.boxes, found.scores)
             )
-            tracked = tracker.update(boxes, view.image, time_s)
-            located = locate(boxes, scores, tracked.occlusion, SIZE_PX, None, lens, settings)
+            located = locate(boxes, scores, SIZE_PX, lens, settings)
             for box, nut in match(boxes, view.boxes).items():
                 low, high = view.boxes[nut].reshape(2, 2)
                 true_m = depth_m * np.append((low + high - SIZE_PX) / 2 / DemoSource.focal_px, 1)

@@ -2,6 +2,7 @@
 """Pans a window across labelled photographs, and scores the identities of the fruit detected. Prints JSON.
 
 Each visit of a fruit to the window is scored alone: one that comes back may have its old id or a new one.
+It also backs away from each photograph, and cuts from one to the next, and counts the ids that fruit inherit.
 With no --model the detections are the labels, jittered, with one in ten missed and some invented.
 --botsort also scores Ultralytics' BoT-SORT on the same detections; install it and motmetrics in a scratch
 environment.
@@ -12,8 +13,10 @@ import json
 import os
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from importlib import import_module
+from itertools import pairwise
 from pathlib import Path
 from statistics import median
 from types import SimpleNamespace
@@ -26,6 +29,7 @@ from numpy.typing import NDArray
 
 from walnut_edge import Detector
 from walnut_edge.geometry.calibration import Calibration
+from walnut_edge.geometry.lens import Lens
 from walnut_edge.geometry.ranging import locate
 from walnut_edge.geometry.settings import LocateSettings
 from walnut_edge.images import read_image
@@ -41,6 +45,17 @@ TrackFrame = Callable[[Picture, Array, Array, float], list[int]]
 WINDOW_PX = np.array([640, 360])
 RATES_FPS = (10, 30)
 TOP_SPEED = 1.5  # fruit diameters a frame
+GAP_S = 0.7
+# The retreat is at 0.5 m/s. A photograph is at its own scale from this distance.
+RETREAT_M, OWN_SCALE_M = np.arange(0.15, 0.68, 0.5 / max(RATES_FPS)), 0.35
+
+
+@dataclass(frozen=True)
+class Shot:
+    image: Picture
+    boxes: Array
+    scores: Array
+    fruit: dict[int, Visit]  # for each box that shows a labelled fruit
 
 
 def pan(room_px: Array, diameter_px: float, frames: int, rng: np.random.Generator) -> Iterator[Array]:
@@ -52,6 +67,12 @@ def pan(room_px: Array, diameter_px: float, frames: int, rng: np.random.Generato
             goal = rng.random(2) * room_px
         at = at + (goal - at) * step_px / np.linalg.norm(goal - at)
         yield at.round()
+
+
+def retreat(middle_px: Array) -> Iterator[tuple[Array, float]]:
+    """Yields the window's corner and zoom as the camera backs away from a point."""
+    for zoom in (OWN_SCALE_M / RETREAT_M).tolist():
+        yield (middle_px - WINDOW_PX / zoom / 2).round(), zoom
 
 
 def simulate(truth: Array, diameter_px: float, rng: np.random.Generator) -> tuple[Array, Array]:
@@ -115,17 +136,18 @@ def score_identities(pairs: list[tuple[Visit, int]]) -> Counter[str]:
     return Counter({name: int(figures[metric]) for metric, name in names.items()})
 
 
-def pan_frames(
-    photo: Picture, labels: Array, detector: Detector | None, frames: int
-) -> Iterator[tuple[Picture, Array, Array, dict[int, Visit]]]:
-    """Yields each frame with its boxes, their scores, and the fruit that each box shows."""
+def film(
+    photo: Picture, labels: Array, path: Iterable[tuple[Array, float]], detector: Detector | None
+) -> Iterator[Shot]:
+    """Yields a shot for each of the window's corners and zooms in `path`."""
     rng = np.random.default_rng(0)
-    diameter_px = float(np.median((labels[:, 2:] - labels[:, :2]).max(axis=1)))
     absences = np.zeros(len(labels), int)
-    for corner in pan(photo.shape[1::-1] - WINDOW_PX, diameter_px, frames, rng):
-        (left, top), (right, bottom) = corner.astype(int), corner.astype(int) + WINDOW_PX
-        image = np.ascontiguousarray(photo[top:bottom, left:right])
-        clipped = np.clip(labels - np.tile(corner, 2), 0, np.tile(WINDOW_PX, 2))
+    for corner, zoom in path:
+        (left, top), (right, bottom) = corner.astype(int), (corner + WINDOW_PX / zoom).astype(int)
+        image = photo[top:bottom, left:right]
+        if zoom != 1:
+            image = np.asarray(cv2.resize(image, WINDOW_PX.tolist()), np.uint8)
+        clipped = np.clip((labels - np.tile(corner, 2)) * zoom, 0, np.tile(WINDOW_PX, 2))
         shown = (clipped[:, 2:] - clipped[:, :2]).min(axis=1) > 4
         absences += ~shown
         visits = [(label, int(absences[label])) for label in np.flatnonzero(shown).tolist()]
@@ -133,21 +155,63 @@ def pan_frames(
             found = detector.detect(image)
             boxes, scores = found.boxes.astype(np.float64), found.scores.astype(np.float64)
         else:
-            boxes, scores = simulate(clipped[shown], diameter_px, rng)
-        yield image, boxes, scores, {box: visits[row] for box, row in match(boxes, clipped[shown]).items()}
+            boxes, scores = simulate(clipped[shown], zoom * median_size_px(labels), rng)
+        yield Shot(
+            image, boxes, scores, {box: visits[row] for box, row in match(boxes, clipped[shown]).items()}
+        )
+
+
+def median_size_px(labels: Array) -> float:
+    return float(np.median((labels[:, 2:] - labels[:, :2]).max(axis=1)))
+
+
+def follow(
+    track_frame: TrackFrame, shots: list[Shot], fps: float, start_s: float = 0
+) -> list[tuple[Visit, int]]:
+    """Tracks the shots, and returns the visit and the track id of each labelled detection."""
+    pairs = []
+    for number, shot in enumerate(shots):
+        ids = track_frame(shot.image, shot.boxes, shot.scores, start_s + number / fps)
+        pairs += [(visit, ids[index]) for index, visit in shot.fruit.items()]
+    return pairs
+
+
+def score_retreat(pairs: list[tuple[Visit, int]]) -> Counter[str]:
+    """Counts the detections whose id was last another fruit's, and those whose fruit last had another id."""
+    counts, label_of, id_of = Counter[str](), dict[int, int](), dict[int, int]()
+    for (label, _), track_id in pairs:
+        counts["detected"] += 1
+        if track_id:
+            counts["inherited"] += label_of.get(track_id, label) != label
+            counts["switches"] += id_of.get(label, track_id) != track_id
+            label_of[track_id], id_of[label] = label, track_id
+    return counts
+
+
+def score_other_trees(make_tracker: Callable[[], TrackFrame], pans: list[list[Shot]]) -> Counter[str]:
+    """Cuts from each photograph to the next after a gap, and counts the detections that get an old id."""
+    counts = Counter[str]()
+    for first, second in pairwise(pans):
+        for start in range(0, len(first), 10):
+            track_frame = make_tracker()
+            old_ids = {track_id for _, track_id in follow(track_frame, first[start : start + 3], 30)} - {0}
+            after = follow(track_frame, second[start : start + 3], 30, 2 / 30 + GAP_S)
+            counts["detected"] += len(after)
+            counts["inherited"] += sum(track_id in old_ids for _, track_id in after)
+    return counts
 
 
 def cost_ms(fruit: int = 50) -> float:
     """Measures the median time to track and locate a moving frame of fruit."""
     rng, tracker = np.random.default_rng(0), Tracker()
-    lens, settings, scores = Calibration.pinhole(1280, 720, 1000), LocateSettings(), np.ones(fruit)
+    lens, settings, scores = Lens(Calibration.pinhole(1280, 720, 1000)), LocateSettings(), np.ones(fruit)
     corners = rng.random((fruit, 2)) * (1100, 640)
     image, times_ms = np.zeros((720, 1280, 3), np.uint8), []
     for frame in range(300):
         boxes = np.hstack([corners, corners + 40]) + 40 * np.sin(frame / 3) + rng.normal(0, 1, (fruit, 4))
         start_s = time.perf_counter()
-        tracks = tracker.update(boxes, image, frame / 30)
-        locate(boxes, scores, tracks.occlusion, (1280, 720), None, lens, settings)
+        tracker.update(boxes, image, frame / 30)
+        locate(boxes, scores, (1280, 720), lens, settings)
         times_ms.append(1000 * (time.perf_counter() - start_s))
     return round(median(times_ms), 3)
 
@@ -163,20 +227,26 @@ def main() -> None:
     figures: dict[str, object] = {"track_and_locate_50_fruit_ms": cost_ms()}
     detector = Detector(args.model) if args.model else None
     trackers = {"ours": ours, "botsort": botsort} if args.botsort else {"ours": ours}
-    totals = {(name, fps): Counter[str]() for name in trackers for fps in RATES_FPS}
+    pans, retreats = [], []
     for example in read_split(DataSource(args.data), "frames").examples:
         photo = read_image(example.path)
-        labels = example.boxes.astype(np.float64) * (photo.shape[1::-1] * 2)
-        frames = list(pan_frames(photo, labels, detector, args.frames))
-        for (name, fps), total in totals.items():
-            track_frame, pairs = trackers[name](), []
-            for number, (image, boxes, scores, fruit) in enumerate(frames):
-                ids = track_frame(image, boxes, scores, number / fps)
-                pairs += [(identity, ids[index]) for index, identity in fruit.items()]
-            total += score_identities(pairs)
-    for (name, fps), total in totals.items():
-        idf1 = 2 * total["right"] / max(total["detected"] + total["identified"], 1)
-        figures[f"{name}_at_{fps}_fps"] = {"idf1": round(idf1, 3), "switches": total["switches"], **total}
+        size_px = np.array(photo.shape[1::-1])
+        labels = example.boxes.astype(np.float64) * np.tile(size_px, 2)
+        corners = pan(size_px - WINDOW_PX, median_size_px(labels), args.frames, np.random.default_rng(0))
+        pans.append(list(film(photo, labels, ((corner, 1.0) for corner in corners), detector)))
+        retreats.append(list(film(photo, labels, retreat(size_px / 2), detector)))
+    for name, make_tracker in trackers.items():
+        for fps in RATES_FPS:
+            total = sum(
+                (score_identities(follow(make_tracker(), shots, fps)) for shots in pans), Counter[str]()
+            )
+            idf1 = 2 * total["right"] / max(total["detected"] + total["identified"], 1)
+            figures[f"{name}_at_{fps}_fps"] = {"idf1": round(idf1, 3), "switches": total["switches"], **total}
+            total = Counter[str]()
+            for shots in retreats:
+                total.update(score_retreat(follow(make_tracker(), shots[:: max(RATES_FPS) // fps], fps)))
+            figures[f"{name}_retreat_at_{fps}_fps"] = total
+        figures[f"{name}_another_tree"] = score_other_trees(make_tracker, pans)
     print(json.dumps(figures, indent=2))
 
 

@@ -51,7 +51,7 @@ def main() -> None:
                 sys.exit(str(fault))
             print(f"holding still: {fault}")
             continue
-        if any(nut["bearing"] is None for nut in result["detections"]):
+        if any(nut["no_position_reason"] == "no-calibration" for nut in result["detections"]):
             sys.exit("the daemon has no calibration, so it gives no positions")
         for nut in filter(is_pickable, result["detections"]):
             if (key := (result["session_id"], nut["track_id"])) not in tried:

@@ -11,7 +11,7 @@ from walnut_edge.api.problems import ProblemDetails
 from walnut_edge.capture.frame import Sensor, SourceKind
 from walnut_edge.detect import results
 from walnut_edge.detect.contract import ModelInfo
-from walnut_edge.geometry.ranging import INTERVAL_PROBABILITY, Floats, Positions
+from walnut_edge.geometry.ranging import INTERVAL_PROBABILITY, Floats, NoPositionReason, Positions
 from walnut_edge.imaging.quality import Flaw, ImageQuality
 from walnut_edge.pipeline.fault_log import FaultEpisode
 from walnut_edge.pipeline.snapshot import FrameInfo, FrameResult
@@ -33,7 +33,7 @@ class RangeInterval(TypedDict):
 
 
 class PositionFields(TypedDict):
-    """Where a fruit is. Without a calibration all are null; where the edge cuts it, the distances are."""
+    """Where a fruit is. When the distances are null, `no_position_reason` says why."""
 
     bearing: Vector | None
     position_m: Vector | None
@@ -42,6 +42,7 @@ class PositionFields(TypedDict):
     doubtful: bool | None
     robot_position_m: Vector | None
     reachable: bool | None
+    no_position_reason: NoPositionReason | None
 
 
 class TrackedDetection(results.Detection, PositionFields):
@@ -123,7 +124,9 @@ class Health(TypedDict):
     ok: bool
 
 
-NO_POSITION = cast(PositionFields, dict.fromkeys(PositionFields.__annotations__))
+NO_POSITION = cast(
+    PositionFields, dict.fromkeys(PositionFields.__annotations__) | {"no_position_reason": "no-calibration"}
+)
 
 
 def image_size(info: FrameInfo) -> results.ImageSize:
@@ -161,6 +164,7 @@ def _position_fields(positions: Positions) -> list[PositionFields]:
         positions.doubtful.tolist(),
         nothing if positions.robot_positions_m is None else _vectors(positions.robot_positions_m),
         nothing if positions.reachable is None else positions.reachable.tolist(),
+        positions.reasons,
         strict=True,
     )
     return [
@@ -174,8 +178,13 @@ def _position_fields(positions: Positions) -> list[PositionFields]:
             "doubtful": doubtful,
             "robot_position_m": robot_position,
             "reachable": reachable,
+            "no_position_reason": reason,
         }
-        for bearing, position, (range_m, near_m, far_m), doubtful, robot_position, reachable in columns
+        for bearing, position, (
+            range_m,
+            near_m,
+            far_m,
+        ), doubtful, robot_position, reachable, reason in columns
     ]
 
 

@@ -1,7 +1,8 @@
 """Calibrate a camera from pictures of a checkerboard.
 
 Use ten or more frames saved from the technician's page, with the board tilted differently in each
-and reaching every corner of the picture. The result is a ROS camera_info file.
+and reaching every corner of the picture: no range is given where the board has not been.
+The result is a ROS camera_info file, with the lens model that fits best: plain, wide or fisheye.
 """
 
 import argparse
@@ -46,8 +47,12 @@ def run(args: argparse.Namespace) -> int:
             views.append(corners)
     solution = calibrate_camera(views, args.corners, *framing)
     write_whole(args.out, solution.calibration.to_yaml().encode(), service_mode=0o644)
-    focal_px = solution.calibration.camera_matrix.data[0]
+    focal_px, model = solution.calibration.camera_matrix.data[0], solution.calibration.distortion_model
     print(f"{args.out}: focal length {focal_px:.1f} px, error {solution.error_px:.2f} px, {len(views)} views")
+    print(
+        f"The lens model is {model}. Ranges are given in the {solution.covered_share:.0%} of the picture "
+        "that the boards covered."
+    )
     return 0
 
 

@@ -173,7 +173,7 @@ def check_calibration(device: Device) -> CheckResults:
     try:
         lens = load_calibration(settings, device.config.capture.size_px(), focal_px)
         if lens and settings.calibration and isinstance(frame := device.frame, CameraFrame):
-            lens.scale_for(frame.size_px, frame.crop_px)
+            lens.check_view(frame.size_px, frame.crop_px)
     except WalnutError as error:
         yield CheckResult("FAULT", str(error), CALIBRATE)
         return

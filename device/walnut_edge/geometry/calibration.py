@@ -1,9 +1,9 @@
 """Camera intrinsics and lens distortion, stored as a ROS camera_info YAML file."""
 
+from collections.abc import Hashable
 from pathlib import Path
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
-import cv2
 import numpy as np
 import yaml
 from numpy.typing import NDArray
@@ -14,7 +14,9 @@ from walnut_edge.common.validation import first_fault
 from walnut_edge.errors import WalnutError
 from walnut_edge.geometry.settings import LocateSettings
 
-COEFFICIENT_COUNTS = {"plumb_bob": (4, 5), "rational_polynomial": (8,), "equidistant": (4,)}
+DistortionModel = Literal["plumb_bob", "rational_polynomial", "equidistant"]
+
+COEFFICIENT_COUNTS = {"plumb_bob": (4, 5), "rational_polynomial": (8, 12, 14), "equidistant": (4,)}
 
 
 class CalibrationError(WalnutError):
@@ -36,14 +38,23 @@ class Matrix(BaseModel):
 class Calibration(BaseModel):
     """The contents of a camera_info file. Keys that other tools add to it are ignored."""
 
-    model_config = ConfigDict(frozen=True)
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
 
     image_width: PositiveInt
     image_height: PositiveInt
     camera_matrix: Matrix
-    distortion_model: Literal["plumb_bob", "rational_polynomial", "equidistant"] = "plumb_bob"
+    distortion_model: DistortionModel
     distortion_coefficients: Matrix
-    sensor_crop_px: Crop | None = None  # not a ROS key
+    # These two are not ROS keys.
+    sensor_crop_px: Crop | None = None
+    covered_area_px: tuple[tuple[float, float], ...] | None = None  # the corners of where the boards were
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_lens_model(cls, document: object) -> object:
+        if not isinstance(document, dict):
+            return document
+        return document | {"distortion_model": _name_lens_model(document)}
 
     @model_validator(mode="after")
     def _check_intrinsics(self) -> Self:
@@ -52,11 +63,15 @@ class Calibration(BaseModel):
             raise ValueError("camera_matrix needs 9 numbers, with positive focal lengths")
         if not (0 < k[2] < self.image_width and 0 < k[5] < self.image_height):
             raise ValueError("camera_matrix puts the optical centre outside the image")
+        if (k[3], *k[6:]) != (0, 0, 0, 1):
+            raise ValueError("camera_matrix must have the form [fx, skew, cx, 0, fy, cy, 0, 0, 1]")
+        area = self.covered_area_px
+        if area is not None and (len(area) < 3 or np.linalg.matrix_rank(np.subtract(area, area[0])) < 2):
+            raise ValueError("covered_area_px needs three or more points that are not in line")
         counts = COEFFICIENT_COUNTS[self.distortion_model]
         if len(self.distortion_coefficients.data) not in counts:
-            raise ValueError(
-                f"distortion_coefficients needs {counts[-1]} numbers for {self.distortion_model}"
-            )
+            needed = " or ".join(map(str, counts))
+            raise ValueError(f"distortion_coefficients needs {needed} numbers for {self.distortion_model}")
         return self
 
     @classmethod
@@ -67,13 +82,17 @@ class Calibration(BaseModel):
             image_width=width_px,
             image_height=height_px,
             camera_matrix=Matrix.of(k),
+            distortion_model="plumb_bob",
             distortion_coefficients=Matrix.of(np.zeros((1, 5))),
         )
 
     @classmethod
     def read(cls, path: Path) -> Self:
+        """Reads a YAML file that `walnut calibrate`, ROS or OpenCV wrote."""
         try:
-            return cls.model_validate(yaml.safe_load(path.read_bytes()))
+            # OpenCV's first line is not a valid YAML directive, so it is made a comment.
+            text = path.read_bytes().replace(b"%YAML:", b"#YAML:", 1)
+            return cls.model_validate(yaml.load(text, _YamlLoader))
         except OSError as error:
             raise CalibrationError(f"{path}: {error.strerror}") from error
         except yaml.YAMLError as error:
@@ -94,11 +113,8 @@ class Calibration(BaseModel):
         }
         return yaml.safe_dump(document, sort_keys=False, default_flow_style=None)
 
-    def scale_for(self, size_px: tuple[int, int], crop_px: Crop | None) -> float:
-        """Returns the factor from a frame's pixels to the calibration's.
-
-        Raises `CalibrationError` if the frame's size or sensor crop means that it shows another view.
-        """
+    def check_view(self, size_px: tuple[int, int], crop_px: Crop | None) -> None:
+        """Raises `CalibrationError` if a frame's size or sensor crop means that it shows another view."""
         if crop_px and self.sensor_crop_px and crop_px != self.sensor_crop_px:
             raise CalibrationError(
                 f"the calibration is for the sensor crop {self.sensor_crop_px}, but the camera uses {crop_px}"
@@ -111,20 +127,49 @@ class Calibration(BaseModel):
                 f"the calibration is for {self.image_width}x{self.image_height} px, "
                 f"but frames are {size_px[0]}x{size_px[1]} px"
             )
-        return scale
 
-    def undistort(self, points_px: NDArray[np.float64]) -> NDArray[np.float64]:
-        """Converts (..., 2) box coordinates to normalised image coordinates, x/z and y/z."""
-        if not points_px.size:
-            return points_px
-        # Box coordinates start at a pixel's corner, and a calibration's at its centre.
-        points = points_px.reshape(-1, 1, 2) - 0.5
-        k, d = np.array(self.camera_matrix.data).reshape(3, 3), np.array(self.distortion_coefficients.data)
-        if self.distortion_model == "equidistant":
-            ideal = cv2.fisheye.undistortPoints(points, k, d)
-        else:
-            ideal = cv2.undistortPoints(points, k, d)
-        return np.asarray(ideal, np.float64).reshape(points_px.shape)
+
+class _YamlLoader(yaml.SafeLoader):
+    """Also reads the tagged matrices that OpenCV's `FileStorage` writes."""
+
+
+def _construct_opencv_matrix(loader: _YamlLoader, _tag: str, node: yaml.MappingNode) -> dict[Hashable, Any]:
+    fields = loader.construct_mapping(node, deep=True)
+    # OpenCV 5 writes a vector with `sizes` in place of `rows` and `cols`.
+    data = fields.get("data")
+    return {"rows": 1, "cols": len(data) if isinstance(data, list) else 0} | fields
+
+
+_YamlLoader.add_multi_constructor("tag:yaml.org,2002:opencv-", _construct_opencv_matrix)
+
+
+def _name_lens_model(document: dict[str, Any]) -> str:
+    """Returns the lens model that a file states, in any tool's words, or that its coefficients imply."""
+    stated = {}
+    if "distortion_model" in document:
+        stated["distortion_model"] = str(document["distortion_model"])
+    # ROS Melodic writes `camera_model`. Other tools put "pinhole" there whatever the distortion is.
+    if (name := str(document.get("camera_model", "pinhole"))) != "pinhole":
+        stated["camera_model"] = name
+    # OpenCV's calibration sample writes `fisheye_model`, as 0 or 1.
+    if document.get("fisheye_model"):
+        stated["fisheye_model"] = "fisheye"
+    models = {"equidistant" if name == "fisheye" else name for name in stated.values()}
+    if unknown := models - COEFFICIENT_COUNTS.keys():
+        raise ValueError(f"the lens model '{min(unknown)}' is not one of {', '.join(COEFFICIENT_COUNTS)}")
+    if len(models) > 1:
+        raise ValueError(f"{' and '.join(stated)} name different lens models")
+    if models:
+        return models.pop()
+    matrix = document.get("distortion_coefficients")
+    data = matrix.get("data") if isinstance(matrix, dict) else None
+    count = len(data) if isinstance(data, list) else 0
+    if count == 4 and "fisheye_model" not in document:
+        raise ValueError(
+            "4 coefficients may be for a plain lens or a fisheye: "
+            "add 'distortion_model: plumb_bob' or 'distortion_model: equidistant'"
+        )
+    return "rational_polynomial" if count > 5 else "plumb_bob"
 
 
 def load_calibration(

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import ValidationError
 
 from walnut_edge.capture.frame import Crop
-from walnut_edge.geometry.calibration import Calibration, CalibrationError, Matrix
+from walnut_edge.geometry.calibration import Calibration, CalibrationError
+from walnut_edge.geometry.lens import Lens
+from walnut_edge.geometry.lens_fit import board_pose, choose_lens, range_uncertainty
 from walnut_edge.imaging.draw import shrink
 
 # Larger pictures are searched at this size, which is far quicker and still good to a fraction of a pixel.
@@ -17,16 +18,19 @@ SEARCH_PX = 1536
 MIN_VIEWS = 5
 # Boards that all face the same way fit any focal length equally well.
 MIN_TILT_DEGREES = 15.0
-# A board must reach this share of the way from the picture's middle to a corner, because distortion is
-# only extrapolated beyond the boards.
+# A board must reach this share of the way from the picture's middle to a corner, because no range is
+# given beyond the boards.
 MIN_COVERAGE = 0.6
 MAX_ERROR = 1 / 640  # of the image's width
+# Ranges are given where their standard error is at most this share, so that they are right to 2%.
+MAX_RANGE_SD = 0.01
 
 
 @dataclass(frozen=True)
 class CalibrationResult:
     calibration: Calibration
-    error_px: float  # root mean square reprojection error
+    error_px: float  # root mean square reprojection error, on held-out views
+    covered_share: float  # of the picture, in which ranges are given
 
 
 def find_corners(image: NDArray[np.uint8], corners: tuple[int, int]) -> NDArray[np.float32] | None:
@@ -45,7 +49,7 @@ def calibrate_camera(
     size_px: tuple[int, int],
     crop_px: Crop | None,
 ) -> CalibrationResult:
-    """Fits a calibration to the corners found in each view. Refuses views that cannot determine one."""
+    """Chooses and fits a lens model, from each view's corners. Refuses views that cannot determine one."""
     if len(views) < MIN_VIEWS:
         raise CalibrationError(
             f"a board with {corners[0]}x{corners[1]} inner corners is in {len(views)} pictures; "
@@ -53,27 +57,24 @@ def calibrate_camera(
         )
     # The squares' real size does not change the lens, so they are the unit.
     board = np.array([(x, y, 0) for y in range(corners[1]) for x in range(corners[0])], np.float32)
-    # The third radial term is fixed because it diverges beyond the part of the image that the board covered.
-    error_px, matrix, distortion, rotations, _ = cv2.calibrateCamera(
-        [board] * len(views), views, size_px, np.eye(3), np.zeros(5), flags=cv2.CALIB_FIX_K3
-    )
-    normals = np.array([cv2.Rodrigues(rotation)[0][:, 2] for rotation in rotations])
+    points_px = np.concatenate(views).astype(np.float64)
+    middle = np.divide(size_px, 2)
+    if np.linalg.norm(points_px - middle, axis=1).max() < MIN_COVERAGE * np.linalg.norm(middle):
+        raise CalibrationError("the board stays near the middle: add pictures with it in each corner")
+    fit = choose_lens(board, views, size_px)
+    if not fit or fit.error_px > MAX_ERROR * size_px[0]:
+        error = f" (error {fit.error_px:.2f} px)" if fit else ""
+        raise CalibrationError(f"no lens fits{error}: keep the board flat and still, and tilt it more")
+    lens = Lens(fit.calibration)
+    normals = np.array([board_pose(lens, board, view)[0] for view in views])
     if np.abs(normals @ normals.T).min() > np.cos(np.radians(MIN_TILT_DEGREES)):
         raise CalibrationError("the board faces the same way in every picture: tilt it by about 30 degrees")
-    middle = np.divide(size_px, 2)
-    if np.linalg.norm(np.concatenate(views) - middle, axis=1).max() < MIN_COVERAGE * np.linalg.norm(middle):
-        raise CalibrationError("the board stays near the middle: add pictures with it in each corner")
-    no_fit = CalibrationError(f"no lens fits (error {error_px:.2f} px): keep the board flat and still")
-    if error_px > MAX_ERROR * size_px[0]:
-        raise no_fit
-    try:
-        calibration = Calibration(
-            image_width=size_px[0],
-            image_height=size_px[1],
-            camera_matrix=Matrix.of(np.asarray(matrix, np.float64)),
-            distortion_coefficients=Matrix.of(np.asarray(distortion, np.float64).reshape(1, -1)),
-            sensor_crop_px=crop_px,
+    certain = range_uncertainty(fit, points_px) <= MAX_RANGE_SD
+    if certain.mean() < 0.5:
+        raise CalibrationError(
+            "these pictures leave ranges unsure by over 2%: add more, with the board nearer and tilted more"
         )
-    except ValidationError as error:
-        raise no_fit from error
-    return CalibrationResult(calibration, error_px)
+    area_px = cv2.convexHull(points_px[certain].round().astype(np.int32)).reshape(-1, 2)
+    extras = {"sensor_crop_px": crop_px, "covered_area_px": tuple(map(tuple, area_px.tolist()))}
+    covered_share = cv2.contourArea(area_px) / (size_px[0] * size_px[1])
+    return CalibrationResult(fit.calibration.model_copy(update=extras), fit.error_px, covered_share)

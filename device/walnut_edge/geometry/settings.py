@@ -10,6 +10,9 @@ from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from walnut_edge.common.settings import Table
 
+# No arm reaches this far, and any arm's reach in millimetres or centimetres is a larger number.
+MAX_REACH_M = 20
+
 Vector = tuple[float, float, float]
 Offset = Annotated[float, Field(ge=-100, le=100)]
 
@@ -43,6 +46,13 @@ class Reach(Table):
     min_m: Vector = (-math.inf,) * 3
     max_m: Vector = (math.inf,) * 3
     radius_m: float = Field(default=math.inf, gt=0)
+
+    @field_validator("min_m", "max_m", "radius_m")
+    @classmethod
+    def _is_in_metres(cls, value: Vector | float) -> Vector | float:
+        if np.abs(value).max() > MAX_REACH_M:
+            raise ValueError(f"must be in metres, and at most {MAX_REACH_M} from the origin")
+        return value
 
     @model_validator(mode="after")
     def _has_volume(self) -> Self:

@@ -1,11 +1,13 @@
 """The work done on each frame: check its quality, detect, track and locate."""
 
 import time
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 from walnut_edge.capture.frame import Frame, FrameSource
 from walnut_edge.detect.detector import Detections, Detector
 from walnut_edge.geometry.calibration import CalibrationError, load_calibration
+from walnut_edge.geometry.lens import Lens
 from walnut_edge.geometry.ranging import locate
 from walnut_edge.imaging.quality import FreezeDetector, check_quality, measure_quality
 from walnut_edge.pipeline.faults import Fault, FaultCode
@@ -19,6 +21,7 @@ class FrameAnalyser:
 
     def __init__(self, source: FrameSource, detector: Detector, settings: AnalysisSettings) -> None:
         self.calibration = load_calibration(settings.locate, settings.rendered_size_px, source.focal_px)
+        self._lens = Lens(self.calibration) if self.calibration else None
         self._detector = detector
         self._settings = settings
         self._tracker = Tracker(settings.locate.track_expiry_s)
@@ -32,6 +35,12 @@ class FrameAnalyser:
         self._seq += 1
         captured_at = datetime.now(UTC) - timedelta(seconds=time.monotonic() - frame.captured_s)
         info = FrameInfo(self._seq, frame, captured_at, measure_quality(frame.image))
+        size_px = frame.image.shape[1], frame.image.shape[0]
+        try:
+            if self.calibration:  # Every frame is checked, because a stream may change size at any time.
+                self.calibration.check_view(size_px, frame.crop_px)
+        except CalibrationError as error:
+            return Snapshot(info, Fault(FaultCode.WRONG_CALIBRATION, str(error)))
         frozen = self._freeze.check(frame.image, frame.captured_s) if self._freeze else None
         limits = self._settings.quality
         # Skip detection if the frame fails even the relaxed limits, since no result could be served.
@@ -43,23 +52,12 @@ class FrameAnalyser:
             return Snapshot(info, Fault(FaultCode(blind.flaw), blind.detail))
         if self._freeze and frame.captured_s > self._freeze.since_s:
             info = info.backdated(frame.captured_s - self._freeze.since_s)  # A repeat shows nothing new.
-        try:
-            return Snapshot(info, self._track_and_locate(frame, found))
-        except CalibrationError as error:
-            return Snapshot(info, Fault(FaultCode.WRONG_CALIBRATION, str(error)))
+        return Snapshot(info, self._track_and_locate(frame, size_px, found))
 
-    def _track_and_locate(self, frame: Frame, found: Detections) -> FrameResult:
+    def _track_and_locate(self, frame: Frame, size_px: tuple[int, int], found: Detections) -> FrameResult:
         tracks = self._tracker.update(found.boxes, frame.image, frame.captured_s)
-        if not self.calibration:
+        if not self._lens:
             return FrameResult(found, tracks, None)
-        size_px = frame.image.shape[1], frame.image.shape[0]
-        positions = locate(
-            found.boxes,
-            found.scores,
-            tracks.occlusion,
-            size_px,
-            frame.crop_px,
-            self.calibration,
-            self._settings.locate,
-        )
-        return FrameResult(found, tracks, positions)
+        positions = locate(found.boxes, found.scores, size_px, self._lens, self._settings.locate)
+        # A track may cast doubt on a position, but it never changes a distance.
+        return FrameResult(found, tracks, replace(positions, doubtful=positions.doubtful | tracks.shrunk))

@@ -15,7 +15,7 @@ Floats = NDArray[np.float64]
 # These three distances are in fruit diameters.
 SEARCH_RADIUS = 3.0
 INLIER_RADIUS = 0.45
-ZOOM_ROLL_DAMPING = 6.0
+ZOOM_ROLL_DAMPING = 4.0
 # The time that voting takes grows as the square of this.
 MAX_VOTES = 96
 THUMBNAIL_PX = (96, 64)
@@ -48,6 +48,19 @@ def fit_motion(before: Points, after: Points, diameter_px: float) -> CameraMotio
     return CameraMotion(shift, complex(zoom_roll), pivot)
 
 
+def fit_motion_robustly(before: Points, after: Points, diameter_px: float) -> CameraMotion | None:
+    """Fits the motion to matched points of which some are wrong, by RANSAC. None unless three agree."""
+    if len(before) < 3:
+        return None
+    source, target = (np.array([points.real, points.imag], np.float32).T.copy() for points in (before, after))
+    matrix, inliers = cv2.estimateAffinePartial2D(
+        source, target, ransacReprojThreshold=INLIER_RADIUS * diameter_px, maxIters=100
+    )
+    if matrix is None or inliers.sum() < 3:
+        return None
+    return CameraMotion(complex(*matrix[:, 2]), complex(*matrix[:, 0]))
+
+
 def vote_on_motion(
     before: Points, after: Points, weights: Floats, diameter_px: float, expected: complex, measured: bool
 ) -> CameraMotion:
@@ -56,15 +69,15 @@ def vote_on_motion(
     `weights` is (before, after), and at most 1. `measured` says that the `expected` shift was measured from
     the background, and not extrapolated from the last frame.
     """
-    shifts = after - before[:, None]
+    shifts = after.astype(np.complex64) - before.astype(np.complex64)[:, None]
     # The camera may have gone on as expected, stopped dead or turned back.
     deviation = np.minimum(np.abs(shifts - expected), np.abs(shifts) + diameter_px / 4) / (
         SEARCH_RADIUS * diameter_px
     )
-    rows, columns = (index[:MAX_VOTES] for index in np.nonzero((deviation < 1) & (weights > 0)))
+    rows, columns = np.divmod(np.flatnonzero((deviation < 1) & (weights > 0))[:MAX_VOTES], len(after))
     if not len(rows):
         return CameraMotion(expected)
-    votes = shifts[rows, columns].astype(np.complex64)
+    votes = shifts[rows, columns]
     agreement = np.maximum(1 - np.abs(votes - votes[:, None]) / np.float32(INLIER_RADIUS * diameter_px), 0)
     support = agreement @ weights[rows, columns].astype(np.float32)
     # Two fruit can outvote the background, because it may be far behind them or be the robot's own gripper.

@@ -43,6 +43,24 @@ def test_reachable_nuts_come_first(serve, scene, lens):
         nuts[3]["bearing"]
         and nuts[3]["position_m"] is nuts[3]["range_m"] is nuts[3]["range_interval_m"] is None
     )
+    assert [nut["no_position_reason"] for nut in nuts] == [None, None, None, "cut-by-edge"]
+
+
+def test_with_no_calibration_the_reason_says_so(serve, scene):
+    api = serve()
+    api.show(scene((100, 100)))
+    assert api.result()["detections"][0]["no_position_reason"] == "no-calibration"
+
+
+def test_a_source_that_changes_size_gives_no_result_until_it_changes_back(serve, scene, lens):
+    api, picture = serve(locate={"calibration": lens}), scene((100, 100))
+    api.show(picture)
+    before = api.result()["detections"][0]
+    for other in (picture[:240, :320], picture[:240, :320] // 100):
+        api.show(other)
+        assert "320x240" in api.problem("wrong-calibration")["detail"]
+    api.show(picture)
+    assert api.result()["detections"][0]["range_m"] == before["range_m"]
 
 
 def test_a_calibration_for_another_crop_gives_no_result(serve, scene, lens):

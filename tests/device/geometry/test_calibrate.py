@@ -40,6 +40,8 @@ def test_a_known_lens_is_recovered_with_its_crop(tmp_path, calibrate):
     calibration = Calibration.read(tmp_path / "camera.yaml")
     assert calibration.camera_matrix.data == pytest.approx(K.ravel(), rel=0.02)
     assert calibration.sensor_crop_px == CROP
+    area = np.array(calibration.covered_area_px)
+    assert (area.min(axis=0) > (40, 60)).all() and (area.max(axis=0) < (600, 300)).all()
     assert "--force" in calibrate()[1]
 
 

@@ -72,6 +72,77 @@ def test_two_nuts_outvote_a_background_that_does_not_move():
         assert tracker.update(boxes_at(nuts + x), gripper, frame / 10).ids.tolist() == [1, 2]
 
 
+def tree(seed, count):
+    """A 2000 px picture of foliage with identical nuts in it, and their centres."""
+    rng = np.random.default_rng(seed)
+    image = cv2.resize(rng.integers(0, 255, (90, 90, 3), np.uint8), (2000, 2000))
+    cells = rng.choice(144, count, replace=False)
+    nuts = 700 + 700j + 55 * (cells % 12 + 1j * (cells // 12)) + rng.uniform(-7, 7, (count, 2)) @ [1, 1j]
+    for nut in nuts:
+        cv2.circle(image, (round(nut.real), round(nut.imag)), 20, (90, 230, 150), -1)
+    return image, nuts
+
+
+def view(image, nuts, zoom=1.0, shift=0j):
+    """Returns the boxes and picture of a 700 px window on the middle, and which nut each box is."""
+    corner = 350 + 350j + shift - zoom * (1000 + 1000j)
+    picture = cv2.warpAffine(image, np.array([[zoom, 0, corner.real], [0, zoom, corner.imag]]), (700, 700))
+    boxes = boxes_at(nuts * zoom + corner, 40 * zoom)
+    shown = np.flatnonzero(((boxes > 0) & (boxes < 700)).all(axis=1))
+    return boxes[shown] + np.random.default_rng(len(shown)).normal(0, zoom, (len(shown), 4)), picture, shown
+
+
+@pytest.mark.parametrize("count", [1, 3, 50])
+@pytest.mark.parametrize("gap_s", [0.03, 0.7])
+def test_another_tree_gets_new_ids(count, gap_s):
+    for seed in range(4):
+        tracker, (image, nuts) = Tracker(), tree(seed, count)
+        tracker.update(*view(image, nuts)[:2], 0)
+        old = tracker.update(*view(image, nuts)[:2], 0.03)
+        image, others = tree(seed + 10, count)
+        # The other tree's first nut is near where the first tree's was.
+        boxes, picture, _ = view(image, others, shift=nuts[0] - others[0] + 15)
+        new = tracker.update(boxes, picture, 0.03 + gap_s)
+        assert new.ids.min() > old.ids.max() and (new.sightings == 1).all()
+
+
+@pytest.mark.parametrize(("count", "shift"), [(1, 30), (3, 30j), (50, 30), (50, 200 + 100j)])
+def test_the_same_tree_keeps_its_ids_over_a_gap(count, shift):
+    tracker, (image, nuts) = Tracker(), tree(0, count)
+    ids = tracker.update(*view(image, nuts)[:2], 0).ids
+    boxes, picture, shown = view(image, nuts, shift=-shift)
+    assert tracker.update(boxes, picture, 0.7).ids.tolist() == ids[shown].tolist()
+
+
+@pytest.mark.parametrize("fps", [10, 30])
+def test_an_id_stays_with_its_nut_while_the_camera_backs_away(fps):
+    tracker, (image, nuts), nut_of = Tracker(), tree(0, 90), {}
+    for frame, distance_m in enumerate(np.arange(0.15, 0.68, 0.5 / fps)):
+        boxes, picture, shown = view(image, nuts, 0.4 / distance_m)
+        tracked = tracker.update(boxes, picture, frame / fps)
+        for track_id, nut in zip(tracked.ids.tolist(), shown, strict=True):
+            assert nut_of.setdefault(track_id, nut) == nut
+        assert not tracked.shrunk.any()
+    assert len(nut_of) < 1.1 * len(nuts)
+
+
+def test_a_box_that_shrinks_alone_is_marked_for_half_a_second():
+    tracker, clear = Tracker(), boxes_at([200 + 200j, 300 + 400j, 500 + 250j], 60)
+    hidden = clear - [[0, 0, 20, 20], [0] * 4, [0] * 4]
+    frames = [clear, hidden, clear, *[hidden] * 5]
+    shrunk = np.array([tracker.update(boxes, BLANK, n * 0.15).shrunk for n, boxes in enumerate(frames)])
+    assert shrunk[:, 0].tolist() == [False, True, False, True, True, True, True, False]
+    assert not shrunk[:, 1:].any()
+
+
+def test_a_near_nut_that_shrinks_faster_than_far_ones_is_not_taken_for_hidden():
+    tracker, nuts = Tracker(), np.array([500 + 500j, 300 + 400j, 600 + 250j])
+    for frame in range(4):
+        distances_m = np.array([[0.15], [1], [1.2]]) + 0.05 * frame
+        tracked = tracker.update(boxes_at(nuts, 30 / distances_m), BLANK, frame / 10)
+        assert tracked.ids.tolist() == [1, 2, 3] and not tracked.shrunk.any()
+
+
 def test_a_dense_field_keeps_its_ids():
     rng, tracker = np.random.default_rng(0), Tracker()
     grid = 60 + 60j + 18 * (np.arange(48) + 1j * np.arange(48)[:, None]).ravel()
@@ -105,7 +176,7 @@ def test_every_box_gets_its_own_id_and_an_expired_id_never_returns(frames):
         now_s += elapsed_s
         tracked = tracker.update(np.array(boxes, np.float32).reshape(-1, 4), BLANK, now_s)
         assert len(set(tracked.ids.tolist())) == len(boxes)
-        assert ((tracked.occlusion.shown > 0) & (tracked.occlusion.shown <= 1)).all()
+        assert not tracked.shrunk[tracked.sightings == 1].any()
         for track_id in tracked.ids.tolist():
             assert now_s - last_seen_s.get(track_id, now_s) <= 1
             last_seen_s[track_id] = now_s
