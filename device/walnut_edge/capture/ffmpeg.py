@@ -17,9 +17,12 @@ from numpy.typing import NDArray
 from walnut_edge.capture.frame import SourceError
 from walnut_edge.capture.rotation import rotate
 
-# FFmpeg hides these two losses, and reports them only in its log: RTP packets that never came, and H.264
-# frames that are missing from the count. It logs the second at the debug level.
-LOSS_MESSAGES = ("RTP: missed", "Frame num gap")
+# FFmpeg hides these losses, and reports them only in its log.
+LOSS_MESSAGES = (
+    "RTP: missed",  # packets that never came
+    "Failed reading RTSP data",  # the end of a connection, perhaps in the middle of a frame
+    "Frame num gap",  # H.264 frames that are missing from the count; logged at the debug level
+)
 
 
 @contextmanager

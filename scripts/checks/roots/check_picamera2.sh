@@ -11,7 +11,7 @@ if [[ ! -d /opt/picamera2 ]]; then
     apt-get update -qq
     apt-get install -qq --no-install-recommends libcamera-ipa \
         python3-{libcamera,numpy,pil,pip,prctl,piexif,jsonschema,tqdm,pydantic} >/dev/null </dev/null
-    pip install --quiet --no-deps --only-binary=:all: --target /opt/picamera2 picamera2 videodev2
+    pip install --quiet --no-deps --only-binary=:all: --target /opt/picamera2 picamera2 videodev2 opencv-python-headless
 fi
 python3 -B /checkout/scripts/checks/roots/virtual_camera.py
 INSIDE

@@ -84,6 +84,12 @@ def test_a_frame_lost_before_a_relay_numbered_the_packets_is_noticed(connect, mo
     assert [n for n in found if n > 10] == [11, 12, 20]
 
 
+def test_a_frame_that_a_hang_up_cut_short_is_not_given(connect):
+    frames = connect(last=20, lost={20: slice(6, None)}, backlog=18)[1]
+    with pytest.raises(SourceError, match="stopped sending"):
+        read_until(20, frames)
+
+
 def test_frames_behind_a_late_key_frame_show_their_age(connect, monkeypatch):
     monkeypatch.setattr(stream_reader, "MAX_SETTLING_S", 0)
     camera, frames = connect(late_s={10: 0.6})

@@ -91,16 +91,18 @@ class Clip:
 
 
 class RtspCamera(socketserver.ThreadingTCPServer):
-    """Plays `video` from its frame `first` to each client that has the credentials.
+    """Plays `video` from frame `first` to `last`, or for ever, to each client that has the credentials.
 
     It hangs up while not `up`.
     """
 
     daemon_threads = True
 
-    def __init__(self, video, credentials="a:b", first=0, backlog=0, lost=None, unsent=(), late_s=None):
+    def __init__(
+        self, video, credentials="a:b", first=0, last=None, backlog=0, lost=None, unsent=(), late_s=None
+    ):
         super().__init__(("127.0.0.1", 0), _Session)
-        self.video, self.first = video, first
+        self.video, self.first, self.last = video, first, last
         self.backlog = backlog  # this many old frames are sent at once to a new client
         self.lost = lost or {}  # frame: the slice of its packets that never arrives
         self.unsent = unsent  # frames that are lost with no gap in the packets' numbers
@@ -129,6 +131,7 @@ class _Session(socketserver.StreamRequestHandler):
                 self._reply(request)
                 if request.startswith(b"PLAY"):
                     self._play()
+                    return
 
     def _request(self):
         lines = []
@@ -165,3 +168,5 @@ class _Session(socketserver.StreamRequestHandler):
             del packets[camera.lost.get(n, slice(0))]
             self.wfile.write(b"".join(packets))
             camera.sent += 1
+            if n == camera.last:
+                return
