@@ -60,18 +60,18 @@ class StreamReader:
             batch = [following] if (following := next(arrivals, None)) else []
 
     def _arrivals(self) -> Iterator[Arrival]:
-        lost_before, before_s = False, time.monotonic()
+        lost_before, asked_s = False, time.monotonic()
         for packet in read_packets(self._container):
             now_s, lost = time.monotonic(), self._log.found_loss()
+            if now_s - asked_s >= float(self._container.read_timeout or math.inf):
+                return  # The read timed out, and gave what the parser held. Another would wait as long again.
             if self._clock and packet.pts is not None:
                 backlog_s = self._clock.backlog_s(packet.pts * self._tick_s, now_s)
-                if min(backlog_s, now_s - before_s) > MAX_BACKLOG_S:
-                    return  # The camera fell silent, and this is the frame that the parser held.
                 if backlog_s > MAX_BACKLOG_S or self._clock.stays_behind:
                     raise SourceError(f"{self._name} fell {backlog_s:.1f} s behind: lower its size or rate")
             # The parser reads into the next frame, so a loss may belong to this packet or to the next.
             yield Arrival(packet, now_s, lost or lost_before)
-            lost_before, before_s = lost, now_s
+            lost_before, asked_s = lost, time.monotonic()
 
     def _opening_backlog(self, arrivals: Iterator[Arrival]) -> list[Arrival]:
         """Reads up to the present without decoding, and returns the packets since the last key frame.
