@@ -51,7 +51,9 @@ def connect(standin, codec, monkeypatch):
         rtsp = standin("rtsp_camera")
         camera = stack.enter_context(rtsp.RtspCamera(rtsp.Clip(codec, pictures, key_every, in_sdp), **faults))
         source = choose_source(camera.url, CaptureSettings(fps=0.1))
-        return camera, stack.enter_context(closing(source.frames()))
+        frames = stack.enter_context(closing(source.frames()))
+        stack.callback(setattr, camera, "up", False)  # Otherwise FFmpeg waits for an answer to its goodbye.
+        return camera, frames
 
     with ExitStack() as stack:
         yield start
