@@ -16,6 +16,7 @@ from walnut_training.data.example import Example
 from walnut_training.data.pool import PhotographSet
 from walnut_training.nets.designs import design
 from walnut_training.nets.weights import load_weights, read_tensors
+from walnut_training.recipes.recipe import SetSettings
 from walnut_training.train import teacher_labels
 from walnut_training.train.history import History
 from walnut_training.train.teacher_labels import missing_labels, torch_detector
@@ -116,6 +117,13 @@ def test_the_fruit_that_was_left_out_is_labelled_once(teacher, data, tmp_path, m
 def test_a_set_with_no_fruit_gets_no_labels(teacher, data, tmp_path):
     unboxed = [Example(each.path, each.boxes[:0], each.class_ids[:0]) for each in data.val.examples]
     assert not any(map(len, missing_labels(teacher, PhotographSet(unboxed), tmp_path)))
+
+
+def test_a_set_can_be_kept_from_the_teacher(teacher, data, tmp_path):
+    halved = [Example(each.path, each.boxes[:1], each.class_ids[:1]) for each in data.val.examples]
+    assert not any(
+        map(len, missing_labels(teacher, PhotographSet(halved, SetSettings(fill_labels=False)), tmp_path))
+    )
 
 
 def test_a_teachers_labels_join_the_pool_and_leave_the_original_alone(pool):

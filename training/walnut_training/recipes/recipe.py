@@ -52,6 +52,7 @@ class SetSettings(Table):
     weight: PositiveFloat = 1.0  # Sets supply crops in proportion to their weights.
     box_scale: float = Field(default=1.0, ge=0.5, le=1.5)  # below 1 for labels that are wider than the fruit
     rescale: Share | None = None  # in place of `augment.rescale`
+    fill_labels: bool = True  # whether a stage's teacher looks at this set
 
 
 class FillLabels(Table):

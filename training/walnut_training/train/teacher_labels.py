@@ -57,7 +57,7 @@ def missing_labels(teacher: RuntimeDetector, photographs: PhotographSet, cache: 
     """
     examples = photographs.examples
     sizes_px = np.concatenate([_fruit_sizes_px(example) for example in examples])
-    if not len(sizes_px):
+    if not len(sizes_px) or not photographs.settings.fill_labels:
         return [torch.zeros(0, 6) for _ in examples]
     scale = round(min(TYPICAL_FRUIT_PX / float(np.median(sizes_px)), 1), 2)
     cache.mkdir(parents=True, exist_ok=True)
