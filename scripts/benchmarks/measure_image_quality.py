@@ -1,89 +1,109 @@
 #!/usr/bin/env python3
-"""Spoils labelled pictures by degrees, to show where a model stops working and where frames are called blind.
+"""Spoils labelled photographs, and reports how many of those that lose their fruit are flagged.
 
-"Kept" is the fruit found, as a share of the fruit found in the unspoilt pictures. The last column is the same
-for only those pictures that are not called blind.
+A picture is "lost" if the model finds under 70% of the labelled fruit that it finds in the unspoilt one, and
+"ruined" if it also finds at least two fewer. A file that is refused counts as lost, ruined and flagged.
+Photographs are shrunk to 960 px before they are spoilt. Unspoilt ones are also judged at their own size.
 """
 
 import argparse
-from collections.abc import Callable
+from collections import defaultdict
+from dataclasses import dataclass
 from pathlib import Path
 
 import cv2
 import numpy as np
 from box_matching import match
 from numpy.typing import NDArray
+from spoils import LONG_SIDE_PX, SPOILS, Picture
 
 from walnut_edge import Detector
 from walnut_edge.common import text_table
+from walnut_edge.detect.scale import Scanner
 from walnut_edge.detect.shipped import DEFAULT_MODEL
-from walnut_edge.images import read_image
-from walnut_edge.imaging.quality import QualityLimits, check_quality, measure_quality
+from walnut_edge.images import ImageError, read_image
+from walnut_edge.imaging.measure import measure_quality
+from walnut_edge.imaging.quality import QualityLimits, check_quality
+from walnut_edge.pipeline.photo import analyse_photo
 from walnut_training.data.dataset import DataSource, read_split
 
-Spoil = Callable[[NDArray[np.float32], int], cv2.typing.MatLike]
-NOISE_LEVELS = 2.0
-SPOILS: dict[str, tuple[Spoil, tuple[int, ...]]] = {
-    "unspoilt": (lambda image, _: image, (0,)),
-    "darker by": (lambda image, n: image / n, (3, 5, 8, 12, 20)),
-    "brighter by %": (lambda image, n: image * (1 + n / 100), (50, 100, 200, 400)),
-    "contrast cut by": (lambda image, n: 110 + (image - 110) / n, (2, 4, 6, 10, 20)),
-    "defocus px": (lambda image, n: cv2.GaussianBlur(image, (0, 0), n), (1, 2, 3, 4, 6)),
-    "smear px": (lambda image, n: cv2.blur(image, (n, 1)), (5, 9, 13, 19, 31)),
-}
+MIN_KEPT_SHARE = 0.7
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One spoilt picture, with the labelled fruit that was found in it before and after."""
+
+    before: int
+    after: int
+    flagged: bool
+    refused: bool = False
+
+    @property
+    def lost(self) -> bool:
+        return self.after < MIN_KEPT_SHARE * self.before
+
+    @property
+    def ruined(self) -> bool:
+        return self.refused or (self.lost and self.before - self.after >= 2)
+
+
+def found_and_flagged(scanner: Scanner, image: Picture, labels: NDArray[np.floating]) -> tuple[int, bool]:
+    """Returns how many of the labels are found, and whether the picture is blind. Labels are fractions."""
+    photo = analyse_photo(scanner, image)
+    return len(match(photo.found.boxes, labels * (image.shape[1::-1] * 2))), photo.blind is not None
+
+
+def share(flags: list[bool]) -> str:
+    return f"{sum(flags)} of {len(flags)} ({np.mean(flags):.1%})" if flags else "none"
+
+
+def table_row(name: str, trials: list[Trial]) -> list[str]:
+    passed = [trial for trial in trials if not trial.flagged]
+    return [
+        name,
+        share([trial.flagged for trial in trials if trial.lost]),
+        share([trial.flagged for trial in trials if trial.ruined]),
+        share([trial.flagged for trial in trials if not trial.lost]),
+        f"{sum(trial.after for trial in passed)} of {sum(trial.before for trial in passed)}",
+    ]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="a labelled data set")
     parser.add_argument("--model", default=DEFAULT_MODEL)
-    parser.add_argument("--every", type=int, default=1, help="use every nth picture of 'val'")
+    parser.add_argument("--split", default="val")
+    parser.add_argument("--repeats", type=int, default=2, help="of each spoil on each photograph")
     args = parser.parse_args()
-    detector, limits, rng = Detector(args.model), QualityLimits(), np.random.default_rng(0)
-    examples = read_split(DataSource(args.data), "val").examples[:: args.every]
-    images = [read_image(example.path) for example in examples]
-    noises = [rng.normal(0, NOISE_LEVELS, (*image.shape[:2], 1)).astype(np.float32) for image in images]
+    cv2.setNumThreads(1)
+    scanner = Scanner(Detector(args.model, threads=1))
+    unspoilt: defaultdict[str, list[bool]] = defaultdict(list)
+    trials: defaultdict[str, list[Trial]] = defaultdict(list)
+    for number, example in enumerate(read_split(DataSource(args.data), args.split).examples):
+        image = read_image(example.path)
+        for name, scale in (("as photographs", 1), ("as live frames", None)):
+            unspoilt[name].append(check_quality(measure_quality(image, scale), QualityLimits()) is not None)
+        shrink = min(LONG_SIDE_PX / max(image.shape[:2]), 1)
+        small: Picture = cv2.resize(image, None, fx=shrink, fy=shrink, interpolation=cv2.INTER_AREA)
+        before, flagged = found_and_flagged(scanner, small, example.boxes)
+        unspoilt[f"at {LONG_SIDE_PX} px"].append(flagged)
+        for repeat in range(args.repeats if before else 0):
+            for kind, (name, spoil) in enumerate(SPOILS.items()):
+                try:
+                    spoilt = spoil(small, np.random.default_rng((number, repeat, kind)))
+                except ImageError:
+                    trials[name].append(Trial(before, 0, flagged=True, refused=True))
+                else:
+                    trials[name].append(Trial(before, *found_and_flagged(scanner, spoilt, example.boxes)))
 
-    lines = [
-        [
-            "Spoil",
-            "Brightness",
-            "Blown share",
-            "Contrast",
-            "Sharpness",
-            "Kept",
-            "Called blind",
-            "Kept when fit",
-        ]
-    ]
-    unspoilt = None
-    for name, (spoil, degrees) in SPOILS.items():
-        for degree in degrees:
-            rows = []
-            for example, image, noise in zip(examples, images, noises, strict=True):
-                spoilt = (
-                    np.clip(spoil(image.astype(np.float32), degree) + noise, 0, 255).round().astype(np.uint8)
-                )
-                boxes = detector.detect(spoilt).boxes
-                found = len(match(boxes, example.boxes * (image.shape[1::-1] * 2)))
-                quality = measure_quality(spoilt)
-                rows.append(
-                    (
-                        found,
-                        check_quality(quality, limits, found_fruit=len(boxes) > 0) is None,
-                        *quality.values(),
-                    )
-                )
-            table = np.array(rows, np.float64)
-            hits, fit = table[:, 0], table[:, 1] > 0
-            unspoilt = hits if unspoilt is None else unspoilt
-            figures = [f"{figure:.3g}" for figure in np.median(table[:, 2:], axis=0)]
-            when_fit = f"{hits[fit].sum() / unspoilt[fit].sum():.0%}" if unspoilt[fit].any() else ""
-            kept = hits.sum() / unspoilt.sum()
-            lines.append(
-                [f"{name} {degree or ''}", *figures, f"{kept:.0%}", f"{1 - fit.mean():.0%}", when_fit]
-            )
+    every = [trial for each in trials.values() for trial in each]
+    lines = [["Spoil", "Lost, flagged", "Ruined, flagged", "Others, flagged", "Fruit kept if not flagged"]]
+    lines += [table_row(name, each) for name, each in trials.items()]
+    lines += [table_row("all", every), table_row("all that decode", [t for t in every if not t.refused])]
     print(text_table.table(lines), end="")
+    for name, flags in unspoilt.items():
+        print(f"Unspoilt and flagged, {name}: {share(flags)}")
 
 
 if __name__ == "__main__":

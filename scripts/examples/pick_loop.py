@@ -14,7 +14,8 @@ if TYPE_CHECKING:
 
 MIN_SIGHTINGS = 3
 # These faults may clear by themselves. Any other fault needs a person.
-TRANSIENT_FAULTS = ("starting", "timeout", "stale", "blurred", "too-dark", "overexposed", "featureless")
+BLIND_FAULTS = ("blurred", "too-dark", "overexposed", "featureless", "covered", "colour-cast", "noisy")
+TRANSIENT_FAULTS = ("starting", "timeout", "stale", *BLIND_FAULTS)
 
 
 def is_pickable(nut: "TrackedDetection") -> bool:

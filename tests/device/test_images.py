@@ -229,3 +229,14 @@ def test_decoding_holds_few_copies(tmp_path, name, bytes_per_pixel):
     with pytest.raises(ImageTooLargeError, match=r"would take \d+ MB of memory"):
         decode_image((tmp_path / name).read_bytes(), max_memory_mb=0.9 * int(growth) / 1e6)
     assert decode_image((tmp_path / name).read_bytes(), max_memory_mb=bytes_per_pixel * 12).any()
+
+
+def test_damage_that_the_decoder_cannot_see_is_refused_but_a_caption_is_not():
+    picture = cv2.resize(BGR, (640, 480)) // 2
+    captioned, tinted = picture.copy(), picture.copy()
+    captioned[240:] += 40
+    tinted[240:256, 320:] += 40
+    tinted[256:] += 40
+    assert decode_image(saved("JPEG", Image.fromarray(captioned))).shape == picture.shape
+    with pytest.raises(ImageError, match="damaged JPEG: its colours are wrong from row 240"):
+        decode_image(saved("JPEG", Image.fromarray(tinted)))

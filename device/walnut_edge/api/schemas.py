@@ -12,7 +12,8 @@ from walnut_edge.capture.frame import Sensor, SourceKind
 from walnut_edge.detect import results
 from walnut_edge.detect.contract import ModelInfo
 from walnut_edge.geometry.ranging import INTERVAL_PROBABILITY, Floats, NoPositionReason, Positions
-from walnut_edge.imaging.quality import Flaw, ImageQuality
+from walnut_edge.imaging.measure import ImageQuality
+from walnut_edge.imaging.quality import Flaw
 from walnut_edge.pipeline.fault_log import FaultEpisode
 from walnut_edge.pipeline.snapshot import FrameInfo, FrameResult
 from walnut_edge.pipeline.stats import Rates

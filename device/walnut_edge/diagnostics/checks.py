@@ -42,6 +42,9 @@ FIXES: dict[str, str] = {
     FaultCode.OVEREXPOSED: "turn the camera from the sun, or remove capture.exposure_us",
     FaultCode.FEATURELESS: "clean the lens, and point it at the tree",
     FaultCode.BLURRED: "clean and focus the lens (capture.focus_m); if it moves, set capture.max_exposure_us",
+    FaultCode.COVERED: "clear what hides part of the lens, and point it at the tree",
+    FaultCode.COLOUR_CAST: "point the camera at the tree, and check its white balance and infrared filter",
+    FaultCode.NOISY: "add light, and check the camera's cable",
     FaultCode.FROZEN: "restart the camera",
     FaultCode.STALE: "check the link; if the model is too slow, use a faster one or raise max_age_ms",
 }

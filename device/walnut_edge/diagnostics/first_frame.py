@@ -9,7 +9,7 @@ import sys
 from walnut_edge.capture.choose import choose_source
 from walnut_edge.capture.settings import CaptureSettings
 from walnut_edge.errors import WalnutError
-from walnut_edge.imaging.quality import measure_quality
+from walnut_edge.imaging.measure import measure_quality
 
 
 def main() -> int:

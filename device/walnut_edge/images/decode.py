@@ -12,8 +12,10 @@ import numpy as np
 import simplejpeg
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL.JpegImagePlugin import JpegImageFile
 
 from walnut_edge.errors import WalnutError
+from walnut_edge.images.jpeg_seam import find_seam
 from walnut_edge.images.memory import PILLOW_BYTES_PER_PX, peak_bytes
 
 MAX_PIXELS: Final = 80_000_000
@@ -79,8 +81,10 @@ def decode_image(
         _check_memory(picture, needed_bytes, max_memory_mb)
         if picture.format == "WEBP":
             return _turn_upright(_decode_webp(data, has_alpha=picture.mode == "RGBA"), orientation)
-        if picture.format in ("JPEG", "MPO"):
+        if isinstance(picture, JpegImageFile):
             if (bgr := _decode_jpeg(data, scan_start)) is not None:
+                if row := find_seam(bgr, block_px=8 * max(down for _, _, down, _ in picture.layer)):
+                    raise ImageError(f"damaged JPEG: its colours are wrong from row {row} on")
                 return _turn_upright(bgr, orientation)
             pillow_bytes = PILLOW_BYTES_PER_PX * picture.width * picture.height
             _check_memory(picture, max(needed_bytes, pillow_bytes), max_memory_mb)

@@ -9,7 +9,8 @@ from walnut_edge.detect.detector import Detections, Detector
 from walnut_edge.geometry.calibration import CalibrationError, load_calibration
 from walnut_edge.geometry.lens import Lens
 from walnut_edge.geometry.ranging import locate
-from walnut_edge.imaging.quality import FreezeDetector, check_quality, measure_quality
+from walnut_edge.imaging.measure import measure_quality
+from walnut_edge.imaging.quality import FreezeDetector, check_quality
 from walnut_edge.pipeline.faults import Fault, FaultCode
 from walnut_edge.pipeline.settings import AnalysisSettings
 from walnut_edge.pipeline.snapshot import FrameInfo, FrameResult, Snapshot
@@ -42,14 +43,9 @@ class FrameAnalyser:
         except CalibrationError as error:
             return Snapshot(info, Fault(FaultCode.WRONG_CALIBRATION, str(error)))
         frozen = self._freeze.check(frame.image, frame.captured_s) if self._freeze else None
-        limits = self._settings.quality
-        # Skip detection if the frame fails even the relaxed limits, since no result could be served.
-        blind = check_quality(info.quality, limits, found_fruit=True) or frozen
-        if not blind:
-            found = self._detector.detect(frame.image, threshold=self._settings.threshold)
-            blind = check_quality(info.quality, limits, found_fruit=len(found) > 0)
-        if blind:
+        if blind := check_quality(info.quality, self._settings.quality) or frozen:
             return Snapshot(info, Fault(FaultCode(blind.flaw), blind.detail))
+        found = self._detector.detect(frame.image, threshold=self._settings.threshold)
         if self._freeze and frame.captured_s > self._freeze.since_s:
             info = info.backdated(frame.captured_s - self._freeze.since_s)  # A repeat shows nothing new.
         return Snapshot(info, self._track_and_locate(frame, size_px, found))

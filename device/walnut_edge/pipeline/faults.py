@@ -19,6 +19,9 @@ class FaultCode(StrEnum):
     OVEREXPOSED = "overexposed"
     FEATURELESS = "featureless"
     BLURRED = "blurred"
+    COVERED = "covered"
+    COLOUR_CAST = "colour-cast"
+    NOISY = "noisy"
     FROZEN = "frozen"
     STALE = "stale"
 

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 from walnut_edge.detect.detector import Detections
 from walnut_edge.detect.results import Result, result
 from walnut_edge.detect.scale import Scanner
-from walnut_edge.imaging.photo_quality import check_photo_quality
-from walnut_edge.imaging.quality import Flaw, QualityLimits
+from walnut_edge.imaging.measure import measure_quality
+from walnut_edge.imaging.quality import Flaw, QualityLimits, check_quality
 
 
 @dataclass(frozen=True)
@@ -30,5 +30,6 @@ def analyse_photo(
 ) -> PhotoResult:
     """Detects the fruit in a photograph of any size, and checks the photograph's quality."""
     scan = scanner.scan(bgr)
-    blind = check_photo_quality(bgr, scan.found.boxes, limits)
+    fault = check_quality(measure_quality(bgr, scan.scale), limits or QualityLimits())
+    blind = fault.flaw if fault else None
     return PhotoResult(scan.found, scan.scale, blind, bgr.shape, scanner.detector.info.classes)

@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 from walnut_edge.capture.frame import Frame
 from walnut_edge.detect.detector import Detections
 from walnut_edge.geometry.ranging import Positions
-from walnut_edge.imaging.quality import ImageQuality
+from walnut_edge.imaging.measure import ImageQuality
 from walnut_edge.pipeline.faults import Fault, FaultCode
 from walnut_edge.track.tracker import Tracks
 

@@ -71,6 +71,9 @@ def test_an_empty_list_needs_a_good_recent_frame(serve, scene):
         (np.full_like(scene(), 255), 0, "overexposed"),
         (np.full_like(scene(), 90), 0, "featureless"),
         (cv2.blur(cv2.blur(scene((100, 100)), (31, 1)), (31, 1)), 0, "blurred"),
+        (np.hstack([scene((100, 100))[:, :320], np.full((360, 320, 3), 60, np.uint8)]), 0, "covered"),
+        (np.roll(scene(), -1, axis=2) | 40, 0, "colour-cast"),
+        (np.random.default_rng(0).integers(0, 256, (360, 640, 3), np.uint8), 0, "noisy"),
         (SourceError("unplugged"), 0, "source-unavailable"),
     ]:
         api.show(picture, age_s)
@@ -78,11 +81,9 @@ def test_an_empty_list_needs_a_good_recent_frame(serve, scene):
         assert api.get("/health/live").status_code == 200
 
 
-def test_a_poor_frame_may_show_fruit_but_cannot_show_that_there_is_none(serve, scene):
+def test_a_poor_frame_is_blind_even_if_it_shows_fruit(serve, scene):
     api = serve(fitness={"min_brightness": 100})
     api.show(scene((100, 100)))
-    assert len(api.result()["detections"]) == 1
-    api.show(scene())
     assert code_of(api.get("/v1/detections")) == (503, "too-dark")
 
 
