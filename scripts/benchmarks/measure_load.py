@@ -61,7 +61,7 @@ def uploads() -> Load:
         (picture(80, "WEBP", method=0), None),
         (picture(53, "WEBP", method=0), None),
         (picture(55, "JPEG", progressive=True), None),
-        (picture(41, "PNG", compress_level=1), None),
+        (picture(34, "PNG", compress_level=1), None),
         *[(bmp, None)] * 3,
     ]
 

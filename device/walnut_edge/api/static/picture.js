@@ -41,20 +41,22 @@ export function pointInFrame(canvas, image, view, x, y) {
 const overlap = (a, b, gap = 0) =>
   a.x < b.x + b.w + gap && b.x < a.x + a.w + gap && a.y < b.y + b.h + gap && b.y < a.y + a.h + gap;
 
-// Puts each label above or below its box, in order, and leaves out those that would touch another.
+// Puts each label above or below its box, where it hides fewest others. It never touches another label.
 function placeLabels(pen, marks, bounds) {
   const labels = [];
   let room = LABELLED_SHARE * bounds.w * bounds.h;
   for (const { nut, box } of marks) {
-    const text = `#${nut.track_id}` + (nut.range_m == null ? "" : ` ${nut.range_m.toFixed(2)} m`);
+    const text = `#${nut.track_id}` + (nut.range_m == null ? "" : ` · ${nut.range_m.toFixed(2)} m`);
     const [w, h] = [pen.measureText(text).width + 2 * LABEL_PADDING, LABEL_HEIGHT];
     const x = Math.max(Math.min(box.x, bounds.x + bounds.w - w), bounds.x);
     const free = [box.y - h, box.y + box.h, Math.max(box.y, bounds.y)]
       .filter((y) => y >= bounds.y && y + h <= bounds.y + bounds.h)
       .slice(0, 2)
       .map((y) => ({ x, y, w, h, text, nut }))
-      .find((label) => !labels.some((other) => overlap(label, other, LABEL_GAP)));
-    if (free && (room -= w * h) >= 0) labels.push(free);
+      .filter((label) => !labels.some((other) => overlap(label, other, LABEL_GAP)));
+    const hidden = (label) => marks.filter((other) => other.box !== box && overlap(label, other.box)).length;
+    free.sort((a, b) => hidden(a) - hidden(b));
+    if (free.length && (room -= w * h) >= 0) labels.push(free[0]);
   }
   return labels;
 }
