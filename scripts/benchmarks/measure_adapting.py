@@ -1,60 +1,69 @@
 #!/usr/bin/env python3
-"""Measures what `walnut adapt` gains, with pears standing in for a grower's new orchard.
+"""Measures whether what `walnut adapt` reports on 30 photographs holds on new ones.
 
-One model is trained without pears and another with all of them. The first is then adapted on 30 pear tiles.
-All three are scored on the pears of `val`. Run it again to resume.
+It adapts a model on 30 photographs of the Lantian set's `train`, and scores both models on its `val`. Then
+it chooses thresholds on a few photographs of `val`, many times over, and scores each on the others.
 """
 
 import argparse
-import time
-from dataclasses import replace
+import shutil
 from pathlib import Path
 
+import numpy as np
 import torch
 
 from walnut_edge import Detector
 from walnut_training.data.dataset import DataSource, read_dataset
-from walnut_training.data.example import Example
-from walnut_training.data.training_data import TrainingData
-from walnut_training.recipes.recipe import Recipe
 from walnut_training.scoring.evaluate import evaluate
+from walnut_training.scoring.tally import THRESHOLDS, Tally, choose_threshold
 from walnut_training.train.adapt import adapt, comparison
-from walnut_training.train.run import Run
-from walnut_training.train.run_folder import StageFolder
 
-TILES = 30
-CPU = torch.device("cpu")
+PHOTOGRAPHS = slice(60, 120, 2)
+DRAWS = 1000
 
 
-def is_pear(example: Example) -> bool:
-    return example.path.name.startswith("pear_")
+def f1_losses(tally: Tally, pictures: int) -> tuple[list[float], list[float]]:
+    """Returns the F1 that each draw loses on the other pictures: with our threshold, and with its peak's."""
+    rng, ours, peaks = np.random.default_rng(0), [], []
+    for _ in range(DRAWS):
+        order = rng.permutation(len(tally))
+        few, f1 = tally.select(order[:pictures]), tally.select(order[pictures:]).f1()
+        ours.append(f1.max() - f1[THRESHOLDS.searchsorted(choose_threshold(few))])
+        peaks.append(f1.max() - f1[few.f1().argmax()])
+    return ours, peaks
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="green-fruit")
-    parser.add_argument("--out", type=Path, default=Path("runs", "pears"), metavar="DIR")
-    parser.add_argument("--crops", type=int, default=40_000, help="that each of the first two is trained on")
+    parser.add_argument("data", type=Path, help="the Lantian set, in the standard YOLO layout")
+    parser.add_argument(
+        "weights", type=Path, help="never trained on that set, with their ONNX file beside them"
+    )
+    parser.add_argument("--out", type=Path, default=Path("runs", "thirty"), metavar="DIR")
     args = parser.parse_args()
-    data = read_dataset(DataSource(args.data))
-    pears = list(filter(is_pear, data.train))
-    pear_val = replace(data.val, examples=list(filter(is_pear, data.val.examples)))
+    data, orchard = read_dataset(DataSource(args.data)), args.out / "orchard"
+    orchard.mkdir(parents=True, exist_ok=True)
+    for example in data.train[PHOTOGRAPHS]:
+        shutil.copy(example.path, orchard)
+        shutil.copy(args.data / "labels" / "train" / f"{example.path.stem}.txt", orchard)
+    outcome = adapt(
+        str(args.weights), read_dataset(DataSource(orchard)), args.out / "run", torch.device("cpu")
+    )
+    print(f"\n{comparison(outcome)}\n")
 
-    for name, train in {"without": [e for e in data.train if not is_pear(e)], "with": data.train}.items():
-        stage = {"name": name, "network": "plain", "prune_to_gflops": 1.0, "precision": "int8", "checks": 1}
-        settings = {"epochs": round(args.crops / len(train)), "crop_px": 192, "assignment": "sharp"}
-        augment = {"rescale": 0.15, "harsh": 0.2, "rendered": 0}
-        recipe = Recipe.model_validate({"stages": [stage | settings | {"augment": augment}]})
-        Run(recipe, TrainingData(recipe, replace(data, train=train), args.out, CPU), args.out).finish()
-    best = 100 * evaluate(Detector(StageFolder(args.out, "with").model), pear_val).map50
-
-    few = replace(data, train=pears[:: len(pears) // TILES][:TILES], val=pear_val)
-    started = time.monotonic()
-    outcome = adapt(str(StageFolder(args.out, "without").weights), few, args.out / "adapt", CPU)
-    minutes, before, after = (time.monotonic() - started) / 60, outcome.before.map50, outcome.after.map50
-    print(f"\n{comparison(outcome)}\nWith all {len(pears)} pear tiles, mAP50 is {best:.1f}.")
-    print(f"Adapting closed {(after - before) / (best - before):.0%} of the gap.")
-    print(f"It took {minutes:.1f} minutes on {torch.get_num_threads()} threads, unless it was resumed.")
+    for name, model in (("before", args.weights.with_suffix(".onnx")), ("after", outcome.model)):
+        detector = Detector(model, threads=1)
+        result, threshold = evaluate(detector, data.val), detector.info.threshold
+        score, boxes = result.accuracy(threshold), result.tally_at(threshold).boxes.sum()
+        print(
+            f"{name}, on val at {threshold:g}: F1 {score.f1:.1f}, mAP50 {score.map50:.1f}, "
+            f"{boxes} boxes for {len(result.truth)} fruit"
+        )
+    for pictures in (2, 6, 20):
+        for rule, losses in zip(("ours", "the peak"), f1_losses(result.tally(), pictures), strict=True):
+            print(
+                f"{pictures} pictures, {rule}: loses {np.mean(losses):.1f} of F1, at worst {max(losses):.1f}"
+            )
 
 
 if __name__ == "__main__":

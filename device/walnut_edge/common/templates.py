@@ -1,7 +1,8 @@
 """Renders HTML reports from Jinja2 templates.
 
 A package keeps its templates in a `templates/` folder. A report extends `offline_page.html` and fills its
-blocks `title`, `style` and `body`. That gives a page which loads nothing and runs no script.
+blocks `title`, `style` and `body`. That gives a page which loads nothing and runs no script. A report
+that needs one allows it by its hash, in the block `policy`.
 """
 
 from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined, Template

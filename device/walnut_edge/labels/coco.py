@@ -8,6 +8,7 @@ from pydantic import BaseModel, FiniteFloat
 from walnut_edge.errors import WalnutError
 from walnut_edge.labels.boxes import LabelBox, Labels, PixelFrame, rotated, tags_from
 from walnut_edge.labels.folder import DatasetFolder
+from walnut_edge.labels.names import to_nfc
 from walnut_edge.labels.text import has_json_key, read_json
 
 # Beside `instances_*`, files with these names describe the same pictures for other tasks.
@@ -21,7 +22,7 @@ class _Image(BaseModel):
     height: FiniteFloat | None = None
 
 
-class _Category(BaseModel, coerce_numbers_to_str=True):
+class _Category(BaseModel, coerce_numbers_to_str=True, str_strip_whitespace=True):
     id: int
     name: str
 
@@ -58,7 +59,7 @@ def read(folder: DatasetFolder) -> Labels:
     labels = Labels()
     for source in label_files(folder):
         file = read_json(source, _File)
-        names = {category.id: category.name for category in sorted(file.categories, key=lambda c: c.id)}
+        names = {each.id: to_nfc(each.name) for each in sorted(file.categories, key=lambda each: each.id)}
         labels.names += [name for name in names.values() if name not in labels.names]
         frames = _read_images(file, source, folder, labels)
         for number, row in enumerate(file.annotations):

@@ -14,7 +14,7 @@ from walnut_edge.labels.text import has_json_key, read_json
 _OUTLINES = ("rectangle", "oriented_rectangle", "rotation", "polygon", "mask")
 
 
-class _Shape(BaseModel, coerce_numbers_to_str=True):
+class _Shape(BaseModel, coerce_numbers_to_str=True, str_strip_whitespace=True):
     label: str
     points: list[tuple[FiniteFloat, FiniteFloat]] = Field(min_length=1)
     shape_type: str | None = None  # Early versions drew only polygons.

@@ -2,6 +2,8 @@
 
 import csv
 import io
+from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path, PurePath
 
 from walnut_edge.errors import WalnutError
@@ -14,7 +16,7 @@ Row = tuple[int, list[str]]  # its line number and its cells
 
 
 def add_tags(folder: DatasetFolder, labels: Labels) -> None:
-    """Tags the labelled pictures. The first column names a picture, and each other is a kind of tag."""
+    """Tags the labelled pictures. One column names the pictures, and each other is a kind of tag."""
     path = next((path for path in folder.root.iterdir() if path.name.lower() == "tags.csv"), None)
     if not path or not (rows := _read_rows(path)):
         return
@@ -22,22 +24,26 @@ def add_tags(folder: DatasetFolder, labels: Labels) -> None:
     # A spreadsheet may have a title above its header, which fills only one cell.
     first = next((index for index, (_, cells) in enumerate(rows) if len(cells) > 1), 0)
     (number, header), *rows = rows[first:]
-    if len(header) < 2 or not all(header[1:]) or by_name.exactly(header[0]):
+    # The pictures are in whichever column names most of them, which is usually the first.
+    votes = Counter(n for _, cells in rows for n, cell in enumerate(cells) if by_name.find(_path(cell).name))
+    column = max(range(len(header)), key=votes.__getitem__)
+    kinds = header[:column] + header[column + 1 :]
+    if not kinds or not all(kinds) or by_name.exactly(header[column]):
         raise WalnutError(f"{path}:{number}: the first row must name the columns, such as picture,light")
 
-    for number, (name, *cells) in rows:
-        place, wanted = f"{path}:{number}", PurePath(name.replace("\\", "/"))
-        if len(cells) >= len(header):
+    for number, cells in rows:
+        place = f"{path}:{number}"
+        if len(cells) > len(header):
             raise WalnutError(f"{place}: more cells than the first row has columns")
+        cells += [""] * (len(header) - len(cells))
+        name = cells.pop(column)
+        wanted = _path(name)
         found = [picture for picture in by_name.find(wanted.name) if _is_in(picture, wanted.parts[:-1])]
         if len(found) > 1:
             raise WalnutError(f"{place}: {name} could be {found[0]} or {found[1]}: give its folder")
         if found:
-            pairs = zip(header[1:], cells, strict=False)
-            tags = (tag for kind, cell in pairs for tag in tags_from({kind.lower(): cell.lower()}))
-            labels.picture_tags[found[0]] = tuple(
-                dict.fromkeys((*labels.picture_tags.get(found[0], ()), *tags))
-            )
+            earlier = labels.picture_tags.get(found[0], ())
+            labels.picture_tags[found[0]] = tuple(dict.fromkeys((*earlier, *_tags(kinds, cells))))
         elif not (folder.unread.find(wanted.name) or folder.unread.find(wanted.stem)):
             labels.note(place, "no labelled picture has this name")
 
@@ -52,9 +58,7 @@ def _read_rows(path: Path) -> list[Row]:
     rows = []
     try:
         for row in reader:
-            cells = [
-                to_nfc(" ".join(cell.split()) if column else cell.strip()) for column, cell in enumerate(row)
-            ]
+            cells = [to_nfc(cell.strip()) for cell in row]
             while cells and not cells[-1]:
                 cells.pop()
             if cells:
@@ -62,6 +66,17 @@ def _read_rows(path: Path) -> list[Row]:
     except csv.Error as error:
         raise WalnutError(f"{path}:{reader.line_num}: not valid CSV: {error}") from None
     return rows
+
+
+def _tags(kinds: list[str], cells: list[str]) -> Iterator[str]:
+    """Yields a row's tags. Case and spacing are evened out, so that `Back ` and `back` are one tag."""
+    for pair in zip(kinds, cells, strict=True):
+        kind, value = (" ".join(text.lower().split()) for text in pair)
+        yield from tags_from({kind: value})
+
+
+def _path(cell: str) -> PurePath:
+    return PurePath(cell.replace("\\", "/"))
 
 
 def _is_in(picture: Path, folders: tuple[str, ...]) -> bool:

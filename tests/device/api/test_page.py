@@ -1,6 +1,5 @@
 import base64
 import itertools
-import shutil
 
 import cv2
 import numpy as np
@@ -23,15 +22,6 @@ BOX_EDGE = """() => {
   const view = document.getElementById("view"), scale = view.width / 640;
   return [...view.getContext("2d").getImageData(100 * scale, 116 * scale, 1, 1).data];
 }"""
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not (path := shutil.which("chromium") or shutil.which("chromium-browser")):
-        pytest.skip("needs Chromium on PATH")
-    expect.set_options(timeout=30_000)
-    with playwright.sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=path, args=["--disable-gpu", "--disable-quic"])
 
 
 @pytest.fixture

@@ -233,6 +233,7 @@ def test_only_a_runs_folder_is_passed_over(folder):
     ("text", "encoding"),
     [
         ("picture,light\r\na.jpg,contre-journée\r\n", "cp1252"),
+        ("light,picture\ncontre-journée,a.jpg\n", "utf-8"),
         ("picture\tlight\r\na.jpg\tcontre-journée\r\n", "utf-16"),
         ('Row 4, east\n\npicture;light;\n;;\na.jpg; "Contre-journe\u0301e";\n', "utf-8-sig"),
     ],

@@ -97,12 +97,10 @@ def test_merged_classes_still_show_their_misses(score, tmp_path, toy_model, caps
     assert "--merge-classes" in capsys.readouterr().err
 
 
-def test_the_page_shows_curves_and_errors_and_keeps_names_as_text(score, tmp_path):
-    (tmp_path / "tags.csv").write_text("picture,light\n<b>,<script>\n")
-    score({"<b>": ([A, C], [A, B])}, "--out", str(tmp_path / "out"))
-    page = (tmp_path / "out/eval.html").read_text()
-    assert (page.count("<polyline"), page.count("<figure>")) == (3, 2)
-    assert "<script" not in page and "<b>" not in page and "&lt;b&gt;.png" in page
+def test_a_part_of_a_split_is_named_as_a_part(score, tmp_path):
+    result = score({"east": ([A], [A]), "west": ([], [A])}, "--match", "e*", "--out", str(tmp_path / "out"))
+    assert result["data"].endswith("/val (e*, 1 of its 2 pictures)")
+    assert f"<h1>toy on {result['data']}</h1>" in (tmp_path / "out/eval.html").read_text()
 
 
 def test_matching_in_chunks_changes_nothing(score, monkeypatch):

@@ -38,6 +38,6 @@ def run(args: argparse.Namespace) -> int:
     folder = args.out or Path("runs", "adapt")
     outcome = adapt(args.model, data, folder, device, args.memory_gb, args.steps, args.precision)
     print(f"\n{comparison(outcome)}\nThe new model is {outcome.model} ({outcome.precision})")
-    if outcome.after.map50 <= outcome.before.map50:
+    if outcome.f1_gain <= 0:
         complain(f"it is no better than {args.model} here: check the labels, or label more photographs")
     return 0

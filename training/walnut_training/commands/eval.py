@@ -19,15 +19,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--threshold", type=float, help="for all but mAP (default: the model's)")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     parser.add_argument(
-        "--out", type=Path, metavar="DIR", help="write eval.html here, with curves and the worst errors"
+        "--out",
+        type=Path,
+        metavar="DIR",
+        help="write eval.html here, to choose a threshold and see each error",
     )
 
 
 def run(args: argparse.Namespace) -> int:
+    import numpy as np
+
     from walnut_edge import Detector
     from walnut_edge.common.files import write_whole
     from walnut_edge.common.text_table import table
-    from walnut_edge.detect.results import encode
+    from walnut_edge.detect.results import encode, printable
     from walnut_training.data.dataset import read_split
     from walnut_training.scoring.breakdown import COLUMNS, break_down
     from walnut_training.scoring.evaluate import LOWEST_SCORE, evaluate
@@ -41,10 +46,13 @@ def run(args: argparse.Namespace) -> int:
     examples = [example for example in split.examples if example.path.match(args.match)]
     if not examples:
         raise WalnutError(f"no image of {args.split} is named like {args.match}")
+    if args.match != "*":
+        part = f"{printable(args.match)}, {len(examples)} of its {len(split.examples)} pictures"
+        split = replace(split, name=f"{split.name} ({part})", examples=examples)
     if args.out:
         args.out.mkdir(parents=True, exist_ok=True)
-    result = evaluate(detector, replace(split, examples=examples), min(threshold, LOWEST_SCORE))
-    score, groups = result.accuracy(threshold), break_down(result, threshold)
+    result = evaluate(detector, split, min(threshold, LOWEST_SCORE))
+    score, [groups] = result.accuracy(threshold), break_down(result, np.array([threshold]))
     if args.json:
         rows = [{key: value for key, value in asdict(group).items() if key != "curve"} for group in groups]
         errors = {"missed": groups[0].missed, "wrong": groups[0].wrong, "groups": rows[1:]}
@@ -55,5 +63,5 @@ def run(args: argparse.Namespace) -> int:
         print(f"mAP50 {score.map50:.1f}  mAP50-95 {score.map50_95:.1f}\n")
         print(table([COLUMNS, *(group.cells() for group in groups)]), end="")
     if args.out:
-        write_whole(args.out / "eval.html", page(detector.info.name, result, groups, threshold))
+        write_whole(args.out / "eval.html", page(detector.info.name, result, threshold))
     return 0

@@ -93,7 +93,7 @@ class Stage(Table):
     weight_decay: float = Field(default=0.05, ge=0)
     iou_alpha: float = Field(default=2.0, ge=1)  # 1 is plain CIoU
     assignment: Literal["soft", "sharp"] = "soft"
-    blend_back: Share = 0  # of the starting weights, blended in at the end if that scores better
+    blend_back: Share = 0  # of the starting weights, blended in at the end unless that undoes the training
     augment: Augmentation = Augmentation()
     seed: int = Field(default=0, ge=0, lt=2**31)
     checks: PositiveInt = 4  # how many times the stage is exported and scored, the last at its end

@@ -1,4 +1,4 @@
-"""A model's errors by fruit size, class and tag."""
+"""Breaks a model's errors down by fruit size, class and tag."""
 
 import math
 from collections import defaultdict
@@ -10,19 +10,18 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from walnut_training.scoring.evaluate import Evaluation
+from walnut_training.scoring.evaluate import Evaluation, Mask
 
 SIZES_PX = (0, 12, 24, 48, 96, math.inf)
 RECALLS = np.linspace(0, 1, 101)
 COLUMNS = ("by", "group", "fruit", "missed", "wrong", "P", "R", "F1", "AP50", "count error")
 
 Kind = Literal["all", "size", "class", "tag"]
-Mask = NDArray[np.bool_]
 
 
 @dataclass(frozen=True)
 class Group:
-    """The scores of one group of fruit, as percentages.
+    """The results of one group of fruit at one threshold. The floats are percentages.
 
     A wrong box has no label to take a tag from, so a group of tagged boxes counts only misses.
     """
@@ -40,19 +39,24 @@ class Group:
     curve: tuple[float, ...] = ()  # the precision at each of `RECALLS`
 
     def cells(self) -> tuple[str, ...]:
+        """Formats a table row, in the order of `COLUMNS`."""
         figures = (self.precision, self.recall, self.f1, self.ap50, self.count_error)
         counts = ("" if count is None else str(count) for count in (self.fruit, self.missed, self.wrong))
         return (self.kind, self.name, *counts, *("" if x is None else f"{x:.1f}" for x in figures))
 
 
-def break_down(result: Evaluation, threshold: float) -> list[Group]:
-    """Scores each group. The first is everything. A group with neither fruit nor boxes is left out."""
-    groups = (_score(result, threshold, *members) for members in _members(result))
-    return [group for group in groups if group.fruit or group.wrong]
+def break_down(result: Evaluation, thresholds: NDArray[np.float64]) -> list[list[Group]]:
+    """Scores the same groups at each of the rising thresholds.
+
+    The first group is everything. One that never has a fruit or a box is left out.
+    """
+    series = (_score(result, thresholds, *members) for members in _members(result))
+    kept = [groups for groups in series if groups[0].fruit or groups[0].wrong]
+    return [list(groups) for groups in zip(*kept, strict=True)]
 
 
 def _members(result: Evaluation) -> Iterator[tuple[Kind, str, Mask, Mask | None]]:
-    """Which fruit, and which of the boxes found, are in each group."""
+    """Yields each group's kind and name, and which labels and which of the model's boxes are in it."""
     truth, found, examples = result.truth, result.found, result.split.examples
     yield "all", "", np.ones(len(truth), bool), np.ones(len(found), bool)
     own = truth.sizes_px.round(2)
@@ -78,35 +82,44 @@ def _members(result: Evaluation) -> Iterator[tuple[Kind, str, Mask, Mask | None]
 
 
 def _score(
-    result: Evaluation, threshold: float, kind: Kind, name: str, fruit: Mask, boxes: Mask | None
-) -> Group:
-    def percent(part: float, whole: float) -> float | None:
-        return round(100 * float(part) / whole, 2) if whole else None
-
-    count = int(fruit.sum())
-    right = int((result.truth.scores[fruit] >= threshold).sum())
+    result: Evaluation,
+    thresholds: NDArray[np.float64],
+    kind: Kind,
+    name: str,
+    fruit: Mask,
+    boxes: Mask | None,
+) -> list[Group]:
+    """Scores one group at each threshold."""
+    count, tally = int(fruit.sum()), result.tally(thresholds, fruit, boxes)
+    rights, drawn = tally.right.sum(axis=0).tolist(), tally.boxes.sum(axis=0).tolist()
     if boxes is None:
-        return Group(kind, name, count, count - right, percent(right, count))
-    kept = boxes & (result.found.scores >= threshold)
-    wrong = int(kept.sum()) - right
+        return [Group(kind, name, count, count - right, _percent(right, count)) for right in rights]
     curve = _curve(result.found.scores[boxes], result.matches[boxes] >= 0, count) if count else ()
-    return Group(
-        kind,
-        name,
-        fruit=count,
-        missed=count - right,
-        recall=percent(right, count),
-        wrong=wrong,
-        precision=percent(right, right + wrong),
-        f1=percent(2 * right, right + wrong + count),
-        ap50=percent(sum(curve), len(curve)),
-        count_error=percent(abs(result.miscounts(fruit, kept)).sum(), count),
-        curve=curve,
-    )
+    miscounts = abs(tally.boxes - tally.fruit).sum(axis=0).tolist()
+    return [
+        Group(
+            kind,
+            name,
+            fruit=count,
+            missed=count - right,
+            recall=_percent(right, count),
+            wrong=kept - right,
+            precision=_percent(right, kept),
+            f1=_percent(2 * right, kept + count),
+            ap50=_percent(sum(curve), len(curve)),
+            count_error=_percent(miscount, count),
+            curve=curve,
+        )
+        for right, kept, miscount in zip(rights, drawn, miscounts, strict=True)
+    ]
+
+
+def _percent(part: float, whole: float) -> float | None:
+    return round(100 * part / whole, 2) if whole else None
 
 
 def _curve(scores: NDArray[np.float64], hits: Mask, fruit: int) -> tuple[float, ...]:
-    """The precision-recall curve as COCO has it: at each recall, the best precision from there on."""
+    """Returns COCO's precision-recall curve: at each recall, the best precision from there on."""
     right = hits[(-scores).argsort(kind="stable")].cumsum()
     precision = np.append(right / np.arange(1, len(right) + 1), 0)
     best = np.maximum.accumulate(precision[::-1])[::-1]

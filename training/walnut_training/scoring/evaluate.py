@@ -21,19 +21,23 @@ from walnut_edge.errors import WalnutError
 from walnut_edge.images import read_image
 from walnut_training.data.dataset import Split
 from walnut_training.data.example import Example
+from walnut_training.scoring.tally import LEAST_THRESHOLD, THRESHOLDS, Tally, choose_threshold, count_at_least
 
 LOWEST_SCORE = 0.005  # Boxes that score less are left out of the precision-recall curve.
-LEAST_THRESHOLD = 0.05  # No model's default threshold is lower.
-SPARE_BOXES = 300  # Below that, a picture keeps this many more boxes than the fullest one has fruit.
-F1_SLACK = 1.0  # points
-CHUNK = 64  # fruit
+MATCH_IOU = 0.5  # A box is right if it overlaps its label this much. It is the first of COCO's levels.
+SPARE_BOXES = (
+    300  # A picture keeps this many more boxes than the fullest has fruit, and all that could count.
+)
+CHUNK = 64  # A crowded picture is matched in parts of about this many fruit.
+
+Mask = NDArray[np.bool_]
 
 
 @dataclass(frozen=True)
 class BoxTable:
-    """A row for each box of every picture."""
+    """Has a row for each box, in the order of the pictures."""
 
-    images: NDArray[np.intp]
+    images: NDArray[np.intp]  # the picture's index in the split
     corners: NDArray[np.float64]  # (N, 4) in pixels
     class_ids: NDArray[np.intp]
     scores: NDArray[np.float64]  # For a label, that of the box that matched it, or 0.
@@ -53,28 +57,48 @@ class BoxTable:
 
 @dataclass(frozen=True)
 class Evaluation:
+    """A split's labels, a model's boxes down to a very low score, and which of them match."""
+
     split: Split
     truth: BoxTable
     found: BoxTable
-    matches: NDArray[np.intp]  # for each box found, the row of `truth` that it matched at IoU 0.5, or -1
+    matches: NDArray[np.intp]  # for each box found, the row of `truth` that it matched, or -1
     map50: float
     map50_95: float
 
     def default_threshold(self) -> float:
-        """The lowest whose F1 is within `F1_SLACK` of the best, because scores fall on unfamiliar scenes."""
-        f1 = {step / 100: self.accuracy(step / 100).f1 for step in range(round(100 * LEAST_THRESHOLD), 96)}
-        return min(threshold for threshold in f1 if f1[threshold] >= max(f1.values()) - F1_SLACK)
+        """Returns the threshold that these pictures suggest for the model."""
+        return choose_threshold(self.tally())
 
-    def miscounts(self, fruit: NDArray[np.bool_], boxes: NDArray[np.bool_]) -> NDArray[np.intp]:
-        """For each picture, how many more of these boxes it has than of these fruit."""
-        images = len(self.split.examples)
-        counted = np.bincount(self.found.images[boxes], minlength=images)
-        return counted - np.bincount(self.truth.images[fruit], minlength=images)
+    def tally(
+        self,
+        thresholds: NDArray[np.float64] = THRESHOLDS,
+        fruit: Mask | None = None,
+        boxes: Mask | None = None,
+    ) -> Tally:
+        """Counts at each of the rising thresholds: everything, or only the fruit and boxes given."""
+        truth, found, pictures = self.truth, self.found, len(self.split.examples)
+        own, theirs = (slice(None) if rows is None else rows for rows in (fruit, boxes))
+        return Tally(
+            np.bincount(truth.images[own], minlength=pictures)[:, None],
+            count_at_least(truth.scores[own], truth.images[own], pictures, thresholds),
+            count_at_least(found.scores[theirs], found.images[theirs], pictures, thresholds),
+        )
 
-    def accuracy(self, threshold: float) -> Accuracy:
-        kept, fruit = self.found.scores >= threshold, len(self.truth)
-        right, boxes = int((self.matches[kept] >= 0).sum()), int(kept.sum())
-        miscounts = self.miscounts(np.ones(fruit, bool), kept)
+    def tally_at(self, threshold: float | NDArray[np.float64]) -> Tally:
+        """Counts in a single column: at one threshold, or at one for each picture."""
+        thresholds, columns = np.unique(
+            np.broadcast_to(threshold, len(self.split.examples)), return_inverse=True
+        )
+        tally = self.tally(thresholds)
+        right, boxes = (np.take_along_axis(each, columns[:, None], 1) for each in (tally.right, tally.boxes))
+        return Tally(tally.fruit, right, boxes)
+
+    def accuracy(self, threshold: float | NDArray[np.float64]) -> Accuracy:
+        """Scores the model at one threshold, or at one for each picture."""
+        tally = self.tally_at(threshold)
+        fruit, right, boxes = (int(counts.sum()) for counts in (tally.fruit, tally.right, tally.boxes))
+        miscounts = tally.boxes - tally.fruit
         return Accuracy(
             data=self.split.name,
             images=len(self.split.examples),
@@ -90,43 +114,54 @@ class Evaluation:
 
 def evaluate(detector: RuntimeDetector, split: Split, lowest_score: float = LOWEST_SCORE) -> Evaluation:
     """Scores the very boxes that `walnut detect` gives. The labels play no part in finding them."""
-    info, examples = detector.info, split.examples
-    class_ids = _class_ids(info.classes, split.classes)
-    most = SPARE_BOXES + max(len(example.boxes) for example in examples)
-    truths, founds, chunks = [], [], 0
-    for number, (size, result) in enumerate(_scan_all(detector, examples, lowest_score)):
-        example = examples[number]
-        result = result.select((np.arange(len(result)) < most) | (result.scores >= LEAST_THRESHOLD))
-        labelled, boxes = example.boxes * np.tile(size, 2), result.boxes.astype(float)
-        own, theirs = (chunks + chunk for chunk in _chunks(labelled, boxes))
-        chunks += len(labelled) // CHUNK + 1
-        n, m = len(labelled), len(boxes)
-        truths.append(BoxTable(np.full(n, number), labelled, example.class_ids, np.zeros(n), own))
-        scores = result.scores + _tie_breakers(boxes)
-        founds.append(BoxTable(np.full(m, number), boxes, class_ids[result.class_ids], scores, theirs))
-    truth, found = BoxTable.join(truths), BoxTable.join(founds)
+    class_ids = _class_ids(detector.info.classes, split.classes)
+    truth, found = _box_tables(detector, split.examples, class_ids, lowest_score)
     if not len(truth):
         raise WalnutError("these images have no labelled fruit to score against")
-
-    with contextlib.redirect_stdout(io.StringIO()):  # pycocotools narrates
-        classes = max(len(split.classes), int(class_ids.max()) + 1)
-        coco = COCOeval(_coco(truth, chunks, classes), _coco(found, chunks, classes), "bbox")
-        coco.params.areaRng, coco.params.maxDets = coco.params.areaRng[:1], [len(found) + 1]
-        coco.evaluate()
-        coco.accumulate()
+    coco = _match(truth, found, max(len(split.classes), int(class_ids.max()) + 1))
     precision = np.ma.masked_less(coco.eval["precision"], 0)  # by IoU first; a class with no fruit is -1
     matches, earned = np.full(len(found), -1), np.zeros(len(truth))
-    for entry in filter(None, coco.evalImgs):
+    for entry in filter(None, coco.evalImgs):  # COCO's ids start at 1, and 0 is no match.
         matches[np.array(entry["dtIds"], int) - 1] = entry["dtMatches"][0] - 1
     earned[matches[matches >= 0]] = found.scores[matches >= 0]
     truth = replace(truth, scores=earned)
     return Evaluation(split, truth, found, matches, float(precision[0].mean()), float(precision.mean()))
 
 
+def _box_tables(
+    detector: RuntimeDetector, examples: Sequence[Example], class_ids: NDArray[np.intp], lowest_score: float
+) -> tuple[BoxTable, BoxTable]:
+    """Runs the model, and returns the labels and its boxes."""
+    most = SPARE_BOXES + max(len(example.boxes) for example in examples)
+    truths, founds, first_chunk = [], [], 0
+    for number, (size, result) in enumerate(_scan_all(detector, examples, lowest_score)):
+        example = examples[number]
+        result = result.select((np.arange(len(result)) < most) | (result.scores >= LEAST_THRESHOLD))
+        labelled, boxes = example.boxes * np.tile(size, 2), result.boxes.astype(float)
+        own, theirs = (first_chunk + chunk for chunk in _chunks(labelled, boxes))
+        first_chunk += len(labelled) // CHUNK + 1
+        n, m = len(labelled), len(boxes)
+        truths.append(BoxTable(np.full(n, number), labelled, example.class_ids, np.zeros(n), own))
+        scores = result.scores + _tie_breakers(boxes)
+        founds.append(BoxTable(np.full(m, number), boxes, class_ids[result.class_ids], scores, theirs))
+    return BoxTable.join(truths), BoxTable.join(founds)
+
+
+def _match(truth: BoxTable, found: BoxTable, classes: int) -> COCOeval:
+    """Runs COCO's evaluation, over all sizes and with no limit on the number of boxes."""
+    chunks = int(np.concatenate([truth.chunks, found.chunks]).max()) + 1
+    with contextlib.redirect_stdout(io.StringIO()):  # pycocotools prints its progress.
+        coco = COCOeval(_coco(truth, chunks, classes), _coco(found, chunks, classes), "bbox")
+        coco.params.areaRng, coco.params.maxDets = coco.params.areaRng[:1], [len(found) + 1]
+        coco.evaluate()
+        coco.accumulate()
+    return coco
+
+
 def _scan_all(
     detector: RuntimeDetector, examples: Sequence[Example], lowest_score: float
 ) -> Iterator[tuple[tuple[int, ...], Detections]]:
-    """Each picture's width and height, and its detections."""
+    """Yields each picture's width and height, and its detections."""
     pictures_at_once, tiles_at_once = share_cores(len(examples))
     scanner = Scanner(detector, lowest_score, workers=tiles_at_once)
 
@@ -139,16 +174,17 @@ def _scan_all(
 
 
 def _tie_breakers(boxes: NDArray[np.float64]) -> NDArray[np.float64]:
-    """A tiny number for each box, which depends only on where it is.
+    """Returns a tiny number to add to each box's score, which depends only on where the box is.
 
     int8 makes many scores equal, and COCO would rank those by the order of the files.
     """
+    # The fractional part of a sum with irrational weights is a simple hash.
     position_hashes: NDArray[np.float64] = boxes @ np.sqrt((2, 3, 5, 7)) % 1
     return 1e-10 * position_hashes
 
 
 def _class_ids(model: tuple[str, ...], data: tuple[str, ...]) -> NDArray[np.intp]:
-    """The data's number for each of the model's classes. Those that it lacks come after its own."""
+    """Returns the data's number for each of the model's classes. Those that it lacks come after its own."""
     if len(data) == 1:
         return np.zeros(len(model), np.intp)
     if set(data) <= set(model):
@@ -163,7 +199,10 @@ def _class_ids(model: tuple[str, ...], data: tuple[str, ...]) -> NDArray[np.intp
 
 
 def _chunks(labelled: NDArray[Any], boxes: NDArray[Any]) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
-    """Parts of a picture that can be matched apart, since pycocotools tries every pair in Python."""
+    """Divides a picture's labels and boxes into numbered parts, such that no match joins two parts.
+
+    pycocotools tries every pair in Python, which is very slow on a picture with thousands of fruit.
+    """
     count = len(labelled)
     own, theirs = np.arange(count), np.full(len(boxes), count)
     if count >= CHUNK and len(boxes):
@@ -179,6 +218,7 @@ def _xywh(corners: NDArray[Any]) -> NDArray[Any]:
 
 
 def _coco(boxes: BoxTable, chunks: int, classes: int) -> COCO:
+    """Builds a COCO data set in which each chunk stands for an image."""
     columns = (
         column.tolist() for column in (boxes.chunks, boxes.class_ids, _xywh(boxes.corners), boxes.scores)
     )

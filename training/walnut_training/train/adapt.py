@@ -1,4 +1,4 @@
-"""Fine-tuning on a grower's own photographs: a recipe of one stage, sized to the data."""
+"""Fine-tunes a model on a grower's own photographs, and says whether that helped."""
 
 import math
 from dataclasses import dataclass, replace
@@ -19,6 +19,8 @@ from walnut_training.export.onnx_file import Int8Error, export
 from walnut_training.nets.weights import find_weights, load_weights
 from walnut_training.recipes.recipe import Augmentation, Recipe, Stage
 from walnut_training.scoring.evaluate import evaluate
+from walnut_training.scoring.significance import SIGNIFICANCE, p_value
+from walnut_training.scoring.tally import Tally, cross_validated_thresholds
 from walnut_training.train.run import Run
 from walnut_training.train.run_folder import StageFolder
 
@@ -26,16 +28,27 @@ NAME = "adapted"
 BATCH = 16
 # Few pictures are soon learnt by heart, and very many would take a CPU all day.
 CROPS_A_PICTURE, LEAST_STEPS, MOST_STEPS = 100, 600, 4000
+# On few pictures, mixing some of the old weights back in keeps the model from forgetting.
 FEW_PICTURES, BLEND_BACK = 500, 0.35
+
+
+@dataclass(frozen=True)
+class HeldOutScore:
+    threshold: float  # the model file's
+    accuracy: Accuracy
+    tally: Tally
 
 
 @dataclass(frozen=True)
 class AdaptResult:
     model: Path
     precision: Precision
-    thresholds: tuple[float, float]
-    before: Accuracy
-    after: Accuracy
+    before: HeldOutScore
+    after: HeldOutScore
+
+    @property
+    def f1_gain(self) -> float:
+        return self.after.accuracy.f1 - self.before.accuracy.f1
 
 
 def adapt(
@@ -47,6 +60,7 @@ def adapt(
     steps: int | None = None,
     precision: Precision | None = None,
 ) -> AdaptResult:
+    """Runs a recipe of one stage, sized to the data, and scores the old and the new model."""
     weights = find_weights(start)
     model = load_weights(weights)
     spec = model.spec
@@ -78,29 +92,55 @@ def adapt(
         complain("int8 costs the new model too much accuracy, so it is exported in fp32, which is slower")
         run(stage.model_copy(update={"precision": "fp32"}))
 
-    # The old model may know nothing of the data's classes, so both are asked only to find the fruit.
-    held_out, adapted = _as_one_class(data.val), StageFolder(folder, NAME).model
-    old = Path(start) if is_shipped(start) else folder / "before.onnx"
-    if not is_shipped(start):
-        export(model, replace(data, val=held_out), old)
-    first, second = Detector(str(old), threads=1), Detector(adapted, threads=1)
-    before, after = (evaluate(each, held_out).accuracy(each.info.threshold) for each in (first, second))
+    new = StageFolder(folder, NAME).model
+    adapted = Detector(new, threads=1)
+    if is_shipped(start):
+        before = _score(Detector(start, threads=1), data.val, threshold_from=None)
+    else:
+        one_class = _as_one_class(data.val)
+        export(model, replace(data, val=one_class), folder / "before.onnx")
+        before = _score(Detector(folder / "before.onnx", threads=1), data.val, threshold_from=one_class)
     return AdaptResult(
-        adapted, second.info.precision, (first.info.threshold, second.info.threshold), before, after
+        new, adapted.info.precision, before, _score(adapted, data.val, threshold_from=data.val)
     )
 
 
 def comparison(outcome: AdaptResult) -> str:
+    """Formats the two models' scores as a table, followed by the verdict."""
     rows: list[tuple[str, ...]] = [("", "threshold", "P", "R", "F1", "mAP50", "mAP50-95", "count error")]
-    for name, threshold, score in zip(
-        ("before", "after"), outcome.thresholds, (outcome.before, outcome.after), strict=True
-    ):
+    for name, side in (("before", outcome.before), ("after", outcome.after)):
+        score = side.accuracy
         figures = (score.precision, score.recall, score.f1, score.map50, score.map50_95, score.count_error)
-        rows.append((name, f"{threshold:g}", *(f"{figure:.1f}" for figure in figures)))
+        rows.append((name, f"{side.threshold:g}", *(f"{figure:.1f}" for figure in figures)))
     return (
-        f"On the {outcome.after.images} held-out pictures of {outcome.after.data}, "
-        f"which also helped to choose the new model and its threshold:\n{table(rows)}"
+        f"On the {score.images} held-out pictures of {score.data}, with {side.tally.fruit.sum()} fruit:\n"
+        f"{table(rows)}\n{verdict(outcome)}"
     )
+
+
+def verdict(outcome: AdaptResult) -> str:
+    """Says whether the new model is better or worse, or that the held-out pictures cannot tell."""
+    gain = outcome.f1_gain
+    if p_value(outcome.before.tally, outcome.after.tally) >= SIGNIFICANCE:
+        return (
+            f"F1 changed by {gain:+.1f} points, but the held-out pictures are too few to tell that from "
+            "chance.\nTo find out, label more photographs, and score both models on them with `walnut eval`."
+        )
+    return f"The new model is {'better' if gain > 0 else 'worse'}: F1 changed by {gain:+.1f} points."
+
+
+def _score(detector: Detector, held_out: Split, threshold_from: Split | None) -> HeldOutScore:
+    """Scores a model with all classes as one, since the old model may not know the data's.
+
+    `threshold_from` is given if these same pictures chose the model's threshold. Each is then scored at the
+    threshold that the others would have chosen.
+    """
+    result, threshold = evaluate(detector, _as_one_class(held_out)), detector.info.threshold
+    thresholds = np.full(len(held_out.examples), threshold)
+    if threshold_from:
+        chooser = evaluate(detector, threshold_from) if len(threshold_from.classes) > 1 else result
+        thresholds = cross_validated_thresholds(chooser.tally())
+    return HeldOutScore(threshold, result.accuracy(thresholds), result.tally_at(thresholds))
 
 
 def _as_one_class(split: Split) -> Split:

@@ -1,5 +1,6 @@
 """Trains one stage: builds or loads its network, prunes it, fits it and saves its weights."""
 
+import math
 import tempfile
 from collections.abc import Callable
 from dataclasses import replace
@@ -32,6 +33,8 @@ from walnut_training.train.start import starting_model
 from walnut_training.train.teacher_labels import missing_labels, torch_detector
 
 FindWeights = Callable[[str], Path]  # from the name of an earlier stage, of shipped weights or of a file
+MAX_BLEND_LOSS = 5.0  # points of mAP50 on training pictures, which always favour the weights fitted to them
+BLEND_CHECK_PICTURES = 32
 
 
 def train_stage(
@@ -68,7 +71,7 @@ def train_stage(
     print(f"{stage.name}: {millions:.2f} M parameters, {gflops:.2f} GFLOPs, {pool.device}", flush=True)
     fit.run(score)
     if stage.blend_back:
-        best = max(best, blended(best, network, stage.blend_back), key=lambda each: score(each).map50)
+        best = _blend_unless_harmful(replace(model, network=best), network, stage.blend_back, data)
     save_weights(replace(model, network=best), folder.weights)
     return fit.history
 
@@ -95,6 +98,20 @@ def follow_leader(data: TrainingData) -> None:
             if job.checkpoint:
                 checkpoint.write_bytes(job.checkpoint)
             Fit(job.network, job.teacher, job.stage, pool, checkpoint).follow()
+
+
+def _blend_unless_harmful(tuned: Model, start: Network, share: float, data: TrainingData) -> Network:
+    """Mixes the starting weights back in, unless that undoes the training.
+
+    It judges on training pictures, so that `val` has no part in choosing the model that it scores.
+    """
+    with_fruit = [example for example in data.main.train if len(example.boxes)]
+    sample = with_fruit[:: math.ceil(len(with_fruit) / BLEND_CHECK_PICTURES)]
+    on_sample = replace(data, main=replace(data.main, val=replace(data.main.val, examples=sample)))
+    mixed = replace(tuned, network=blended(tuned.network, start, share))
+    before, after = (score_model(model, on_sample).accuracy for model in (tuned, mixed))
+    assert before and after
+    return mixed.network if before.map50 - after.map50 <= MAX_BLEND_LOSS else tuned.network
 
 
 def _start(stage: Stage, data: TrainingData, find_weights: FindWeights) -> Model:
