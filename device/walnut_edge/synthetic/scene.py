@@ -1,6 +1,6 @@
 """Renders one labelled picture of a canopy."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
@@ -9,12 +9,14 @@ from numpy.typing import NDArray
 from walnut_edge.synthetic.camera import Camera, defocus
 from walnut_edge.synthetic.ground import backdrop, ground_cover
 from walnut_edge.synthetic.growth import GROUND_DEPTH, Tree, grow
-from walnut_edge.synthetic.light import Light, crown_shadows, depth_map, sky_reach, sun_reach
+from walnut_edge.synthetic.light import Light, crown_shadows, depth_map, direction, sky_reach, sun_reach
 from walnut_edge.synthetic.parts import STONE, Array, Parts
 from walnut_edge.synthetic.raster import in_frame, nut_boxes, outlines, paint
 from walnut_edge.synthetic.shading import shade
+from walnut_edge.synthetic.texture import log_uniform, reflectance
 
 DRONE_NUT_PX = 30  # pictures of smaller nuts are taken from above
+HARD_SUN_SHARE = 0.45  # of those, because drones are mostly flown on clear days
 DARKEST_NUT = 28  # A nut darker than this grey level is lost in the shade, and gets no box.
 
 
@@ -29,11 +31,13 @@ def render_scene(rng: np.random.Generator, width_px: int, height_px: int, nut_px
     """A random tree in random light through a random camera, with nuts about `nut_px` across."""
     size = _size_in_nuts(width_px, height_px, nut_px)
     light = Light.random(rng, from_above=nut_px < DRONE_NUT_PX or rng.random() < 0.25)
-    tree = Tree.random(rng)
+    tree, camera = Tree.random(rng), Camera.random(rng, nut_px)
+    if nut_px < DRONE_NUT_PX and rng.random() < HARD_SUN_SHARE:
+        tree, light, camera = _in_hard_sun(rng, tree, light, camera, nut_px)
     groups = grow(rng, tree, size)
     if not light.sky_behind:
         groups += ground_cover(rng, size, tree.clearing)
-    return _photograph(rng, groups, light, (height_px, width_px), nut_px)
+    return _photograph(rng, groups, light, camera, (height_px, width_px), nut_px)
 
 
 def render_ground(rng: np.random.Generator, width_px: int, height_px: int, nut_px: float) -> Scene:
@@ -42,7 +46,47 @@ def render_ground(rng: np.random.Generator, width_px: int, height_px: int, nut_p
     # The stone keeps the table of parts from being empty in a very small picture.
     stone = Parts(STONE, np.array([-9j]), np.array([GROUND_DEPTH]), 1.0, 1.0, 0.0, np.ones((1, 3)))
     groups = [stone, *ground_cover(rng, size, clearing=0.1)]
-    return _photograph(rng, groups, Light.random(rng, from_above=True), (height_px, width_px), nut_px)
+    light, camera = Light.random(rng, from_above=True), Camera.random(rng, nut_px)
+    return _photograph(rng, groups, light, camera, (height_px, width_px), nut_px)
+
+
+def _in_hard_sun(
+    rng: np.random.Generator, tree: Tree, light: Light, camera: Camera, nut_px: float
+) -> tuple[Tree, Light, Camera]:
+    """A high sun seen by a small sensor: black gaps, flat highlights, and detail smoothed away.
+
+    These go together, so drawing each at random would seldom give such a picture.
+    """
+    leaf = reflectance(rng.uniform(70, 112), rng.uniform(0.3, 0.55), rng.uniform(0.48, 0.6))
+    yellower = np.array([rng.uniform(0.6, 1.2), 1, rng.uniform(1.05, 1.4)])
+    tree = replace(
+        tree,
+        leaf_colour=leaf,
+        husk_colour=leaf * yellower * rng.uniform(1.1, 1.6),
+        leaflet_length=rng.uniform(1.6, 3.0),
+        gloss=log_uniform(rng, 0.15, 0.9),
+        sickness=tree.sickness / 3,
+    )
+    light = replace(
+        light,
+        sun=direction(rng.uniform(0, 2 * np.pi), rng.uniform(0.1, 0.65)),
+        sun_strength=log_uniform(rng, 6, 25),
+        gloom=rng.uniform(0.15, 0.35),
+        warmth=rng.uniform(0, 0.2),
+    )
+    blur_px = rng.uniform(0.4, min(0.12 * nut_px, 1.4) + 0.2)
+    camera = replace(
+        camera,
+        mean_level=log_uniform(rng, 0.15, 0.4),
+        highlight_metering=rng.uniform(0.4, 1),
+        white_level=rng.uniform(0.3, 0.8),
+        shadow_lift=camera.shadow_lift / 3,
+        haze=camera.haze / 3,
+        blur_px=(blur_px, blur_px),
+        noise=camera.noise / 2,
+        denoising=rng.uniform(0, 45),
+    )
+    return tree, light, camera
 
 
 def _size_in_nuts(width_px: int, height_px: int, nut_px: float) -> complex:
@@ -52,14 +96,19 @@ def _size_in_nuts(width_px: int, height_px: int, nut_px: float) -> complex:
 
 
 def _photograph(
-    rng: np.random.Generator, groups: list[Parts], light: Light, shape: tuple[int, int], nut_px: float
+    rng: np.random.Generator,
+    groups: list[Parts],
+    light: Light,
+    camera: Camera,
+    shape: tuple[int, int],
+    nut_px: float,
 ) -> Scene:
-    """Renders the parts through a random camera, and keeps the boxes of the nuts that can be made out."""
+    """Renders the parts, and keeps the boxes of the nuts that can be made out."""
     scene = render(
         rng,
         Parts.join(groups),
         light,
-        Camera.random(rng, nut_px),
+        camera,
         shape,
         nut_px,
         oversample=1.5 if nut_px < DRONE_NUT_PX else 1.25,
