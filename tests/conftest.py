@@ -97,7 +97,7 @@ def browser():
 
 @pytest.fixture(scope="session")
 def walnut_data():
-    """The folder that holds green-fruit/."""
+    """The folder that holds lantian/ and green-fruit/."""
     if not os.environ.get("WALNUT_DATA"):
-        pytest.skip("set WALNUT_DATA to the folder that holds green-fruit/")
+        pytest.skip("set WALNUT_DATA to the folder that holds lantian/ and green-fruit/")
     return Path(os.environ["WALNUT_DATA"])

@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+from types import SimpleNamespace
 
 import cv2
 import numpy as np
@@ -12,10 +13,13 @@ import pytest
 from walnut_edge import Detector
 from walnut_edge.bench.daemon import start_daemon
 from walnut_edge.cli import main
+from walnut_edge.detect.runtime import OnnxRuntime
 from walnut_edge.images import read_image
 from walnut_edge.labels.prelabels import yolo_lines
 from walnut_training.export import onnx_file as export
 from walnut_training.export.graph import float_graph
+from walnut_training.export.quantise import quantise
+from walnut_training.prune import budget
 
 RECIPE = """
 input_px = 96
@@ -111,6 +115,28 @@ def test_export_gives_the_same_model_and_replaces_none_unasked(run, export_stude
     assert Detector(tmp_path / "m.onnx").info.accuracy == Detector(run / "student/student.onnx").info.accuracy
     assert export_student() == 1
     assert Detector(tmp_path / "m.onnx").info.precision == "int8"
+
+
+@pytest.mark.parametrize(("ruined_bits", "precision"), [((), "int8"), ((7,), "int8"), ((7, 8), "fp32")])
+def test_adapting_ends_with_the_best_model_that_passes(
+    run, discs, untrained, tmp_path, monkeypatch, capsys, ruined_bits, precision
+):
+    def ruin(graph, images, bits):
+        return quantise(float_graph(untrained().network) if bits in ruined_bits else graph, images, bits)
+
+    monkeypatch.setattr(export, "quantise", ruin)
+    start = run / "student/student.safetensors"
+    assert walnut("adapt", "--data", discs, "--model", start, "--out", tmp_path, "--steps", 4) == 0
+    info = Detector(tmp_path / "adapted/adapted.onnx").info
+    assert info.precision == precision and info.accuracy.map50 > 85
+    assert f"({precision})" in capsys.readouterr().out
+
+
+def test_a_threshold_may_be_given(export_student, tmp_path, capsys):
+    assert export_student("--threshold", 30) == 1
+    assert "between 0 and 1" in capsys.readouterr().err
+    assert export_student("--threshold", 0.123) == 0
+    assert Detector(tmp_path / "m.onnx").info.threshold == 0.123
 
 
 def test_export_refuses_a_graph_that_disagrees_with_torch(
@@ -214,11 +240,37 @@ def test_adapting_to_an_unsplit_folder_of_large_photographs(run, data, tmp_path,
 
     start, out = run / "student/student.safetensors", orchard / "run"
     assert walnut("adapt", "--data", orchard, "--model", start, "--out", out, "--steps", 120, *options) == 0
-    before, after = (
-        line.split("|") for line in capsys.readouterr().out.splitlines() if re.match(r"\| [ab]", line)
-    )
+    printed = capsys.readouterr().out
+    before, after = (line.split("|") for line in printed.splitlines() if re.match(r"\| [ab]", line))
     assert float(after[6]) > max(float(before[6]) + 20, 70)
     info = Detector(out / "adapted/adapted.onnx").info
-    assert (info.precision, info.classes, info.threshold) == ("int8", classes, float(after[2]))
+    assert (info.classes, info.threshold) == (classes, float(after[2]))
+    assert f"adapted.onnx ({info.precision})" in printed
     assert walnut("eval", "--data", orchard, "--model", out / "adapted/adapted.onnx", "--json", *options) == 0
     assert json.loads(capsys.readouterr().out)["map50"] == info.accuracy.map50
+
+
+def test_a_stage_prunes_to_a_latency(run, discs, tmp_path, monkeypatch):
+    """The clock counts the exported graph's bytes, so that load cannot change the result."""
+
+    class Clocked(OnnxRuntime):
+        def __init__(self, model, threads):
+            super().__init__(model, threads)
+            self.cost_s = len(model) * 1e-9
+
+        def run(self, image):
+            clock.now_s += self.cost_s
+            return super().run(image)
+
+    clock = SimpleNamespace(now_s=0.0, thread_time=lambda: clock.now_s)
+    monkeypatch.setattr(budget, "OnnxRuntime", Clocked)
+    monkeypatch.setattr(budget, "time", clock)
+    stage = f"name = 'quick'\nstart = '{run}/teacher/teacher.safetensors'\nepochs = 1\nprune_to_ms = 1.5"
+    (tmp_path / "r.toml").write_text(
+        f"input_px = 96\n[[stages]]\n{stage}\ncrop_px = 64\naugment.rendered = 0"
+    )
+    assert walnut("train", tmp_path / "r.toml", "--data", discs, "--out", tmp_path) == 0
+    before, after = (
+        path.stat().st_size for path in (run / "teacher/teacher.onnx", tmp_path / "quick/quick.onnx")
+    )
+    assert 1.1e6 < after < 1.51e6 < before

@@ -15,23 +15,27 @@ from walnut_edge.detect.overlap import areas, centres_inside, ious, shared_areas
 VOTE_SCORE: Final = 0.05
 SAME_FRUIT_IOU: Final = 0.5
 NESTED_SHARE: Final = 0.8  # A box with this much of its area in another is nested in it.
+# A nut half hidden behind another is nested in its box, but nearly as long. A mark on a husk is shorter.
+HIDDEN_NUT_LENGTH: Final = 0.6
 NEAR_SHARE: Final = 0.7  # The coarse pass reports fruit from this share of the largest size trained for.
-BEST_SHARE = 0.5
+BEST_SHARE: Final = 0.25  # of a merged score. The rest is the mean over the scales.
 
 
 def merge_scales(passes: Mapping[float, Detections], fruit_px: tuple[float, float]) -> Detections:
     """One box for each fruit, best first. `passes` holds what each scale found, in the picture's pixels.
 
-    A fruit's score is midway between its best and its mean over the scales that should have seen it. Real
-    fruit shows at all of those, and a leaf that looks like one seldom does.
+    A fruit's score is mostly its mean over the scales that should have seen it. Real fruit shows at all of
+    those, and a leaf that looks like one seldom does. Its box is a weighted mean too.
     """
     found = Detections.concatenate(list(passes.values()))
     own_pass = np.repeat(np.arange(len(passes)), [len(each) for each in passes.values()])
     trust = _trust(found.sizes_px[:, None] * np.array(list(passes)), fruit_px)  # (N, passes)
+    own_trust = trust[np.arange(len(found)), own_pass]
     order = (-found.scores).argsort(kind="stable")
-    order = order[trust[order, own_pass[order]] > 0]
-    found, own_pass, trust = found.select(order), own_pass[order], trust[order]
+    order = order[own_trust[order] > 0]
+    found, own_pass, trust, own_trust = found.select(order), own_pass[order], trust[order], own_trust[order]
 
+    # Each fruit's best box leads, and its other boxes vote.
     a, b = centres_inside(found.boxes)
     same = ious(found.boxes[a], found.boxes[b]) > SAME_FRUIT_IOU
     leader = _leaders(len(found), a[same], b[same])
@@ -43,36 +47,40 @@ def merge_scales(passes: Mapping[float, Detections], fruit_px: tuple[float, floa
     mean = (votes * trust).sum(axis=1) / trust.sum(axis=1)
     scores = (BEST_SHARE * found.scores + (1 - BEST_SHARE) * mean).astype(np.float32)
 
-    weights = (found.scores.astype(np.float64) ** 2 * trust[np.arange(len(found)), own_pass] + 1e-30)[voters]
-    sums = np.zeros((len(found), 5))
-    np.add.at(
-        sums, leader[voters], weights[:, None] * np.column_stack([found.boxes[voters], np.ones(len(voters))])
-    )
-    boxes = (sums[leads, :4] / sums[leads, 4:]).astype(np.float32)
-    return _without_nested(replace(found.select(leads), boxes=boxes, scores=scores[leads]))
+    weights = found.scores[voters] ** 2 * own_trust[voters] + 1e-30  # A score can be exactly 0.
+    corner_sums = np.zeros((len(found), 4))
+    np.add.at(corner_sums, leader[voters], weights[:, None] * found.boxes[voters])
+    weight_sums = np.bincount(leader[voters], weights, len(found))
+    boxes = (corner_sums[leads] / weight_sums[leads, None]).astype(np.float32)
+    return _without_nested(replace(found.select(leads), boxes=boxes, scores=scores[leads]), HIDDEN_NUT_LENGTH)
 
 
 def add_near_fruit(fine: Detections, coarse: Detections, largest_px: float) -> Detections:
     """Adds the coarse pass's large boxes to a frame's. `largest_px` is the most that the fine pass is for."""
     if not len(coarse) or not (near := coarse.sizes_px >= NEAR_SHARE * largest_px).any():
         return fine
-    return _without_nested(Detections.concatenate([fine, coarse.select(near)]))
+    return _without_nested(Detections.concatenate([fine, coarse.select(near)]), longest_share=1)
 
 
 def _trust(sizes_px: NDArray[np.float64], fruit_px: tuple[float, float]) -> NDArray[np.float64]:
     """From 0 to 1, how well the model sees fruit of these sizes in its input."""
     least, most = fruit_px
     middle = (least * most) ** 0.5
-    knots = (0.5 * least, min(3 * least, middle), max(0.7 * most, middle), 1.4 * most)
-    return np.interp(np.log(sizes_px), np.log(knots), (0, 1, 1, 0))
+    knots_px = (0.5 * least, middle, max(0.7 * most, middle), 1.4 * most)
+    return np.asarray(np.interp(np.log(sizes_px), np.log(knots_px), (0, 1, 1, 0)) ** 2)
 
 
-def _without_nested(found: Detections) -> Detections:
-    """Best first, less any box that overlaps, holds or lies in a better one."""
+def _without_nested(found: Detections, longest_share: float) -> Detections:
+    """Best first, less any box that overlaps a better one, holds it, or is nested in it.
+
+    Nesting counts only if the inner box's length is at most `longest_share` of the outer one's.
+    """
     found = found.select((-found.scores).argsort(kind="stable"))
     a, b = centres_inside(found.boxes)
     outer, inner = found.boxes[a], found.boxes[b]
-    clash = (shared_areas(outer, inner) > NESTED_SHARE * areas(inner)) | (ious(outer, inner) > SAME_FRUIT_IOU)
+    nested = shared_areas(outer, inner) > NESTED_SHARE * areas(inner)
+    nested &= found.sizes_px[b] <= longest_share * found.sizes_px[a]
+    clash = nested | (ious(outer, inner) > SAME_FRUIT_IOU)
     return found.select(_leaders(len(found), a[clash], b[clash]) == np.arange(len(found)))
 
 

@@ -17,6 +17,13 @@ from walnut_edge.errors import WalnutError
 
 MIN_SCALE: Final = 0.01
 MAX_SCALE: Final = 4.0
+# Tiny fruit gets one more pass, enlarged until it is this many times the smallest size trained for.
+ENLARGE_TO: Final = 1.75
+LEAST_ENLARGEMENT: Final = 1.15  # Less would only repeat the pass at full size.
+MOST_ENLARGEMENT: Final = 2.0
+# So many boxes with this score tell the fruit's size. No threshold is used, so that none moves the scale.
+SIZING_BOXES: Final = 3
+SIZING_SCORE: Final = 0.3
 
 
 @dataclass(frozen=True)
@@ -47,13 +54,17 @@ class Scanner:
         return self.detector.info.threshold if self.threshold is None else self.threshold
 
     def scan(self, bgr: NDArray[np.uint8]) -> Scan:
+        """Finds near and far fruit in a BGR picture, by merging what each scale shows."""
         info = self.detector.info
         if self.scale is not None:
             return Scan(self.tiled(bgr, self.scale, self.least_score), self.scale)
         short_px, long_px = sorted(bgr.shape[:2])
         if short_px < info.fruit_px[0]:  # A strip thinner than any fruit could be millions of pixels long.
             return Scan(self.detector.detect(bgr, self.least_score), info.input_px / long_px)
-        passes = self.pyramid(bgr, max(info.input_px / long_px, 1))
+        scale = max(info.input_px / long_px, 1)
+        passes = self.pyramid(bgr, scale)
+        if enlarged := _enlarged_scale(passes[scale], scale, info.fruit_px[0]):
+            passes[enlarged] = self.tiled(bgr, enlarged, min(self.least_score, VOTE_SCORE))
         found = merge_scales(passes, info.fruit_px)
         return Scan(found.select(found.scores >= self.least_score), max(passes))
 
@@ -88,3 +99,12 @@ class Scanner:
             return found
         lost_a_result = bool(found.scores[limit] >= self.least_score)
         return replace(found.select(np.arange(limit)), truncated=found.truncated or lost_a_result)
+
+
+def _enlarged_scale(found: Detections, scale: float, least_fruit_px: float) -> float | None:
+    """The scale of one more pass, if most of what was found at `scale` is tiny there."""
+    sizes_px = found.sizes_px[found.scores >= SIZING_SCORE]
+    if len(sizes_px) < SIZING_BOXES:
+        return None
+    enlargement = ENLARGE_TO * least_fruit_px / (scale * float(np.median(sizes_px)))
+    return round(scale * min(enlargement, MOST_ENLARGEMENT), 2) if enlargement >= LEAST_ENLARGEMENT else None

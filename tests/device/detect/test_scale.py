@@ -1,3 +1,4 @@
+from dataclasses import replace
 from unittest.mock import patch
 
 import cv2
@@ -5,6 +6,7 @@ import numpy as np
 import pytest
 
 from walnut_edge import Detector
+from walnut_edge.detect.overlap import ious
 from walnut_edge.detect.scale import Scanner
 from walnut_edge.images import read_image
 from walnut_edge.synthetic import render_scene
@@ -20,11 +22,10 @@ def shipped():
     return Scanner(Detector("gdad-fast", 1))
 
 
-@pytest.mark.parametrize("shape", [(360, 640), (640, 640), (50, 70), (2, 100_000)])
-def test_a_picture_that_fits_or_can_hold_no_fruit_takes_one_pass(toy, shape):
-    with patch.object(toy, "detect", wraps=toy.detect) as detect:
-        Scanner(toy).scan(np.zeros((*shape, 3), np.uint8))
-    assert detect.call_count == 1
+def test_a_strip_too_thin_to_hold_fruit_is_not_tiled(toy):
+    with patch.object(toy, "detect_once", wraps=toy.detect_once) as tile:
+        assert len(Scanner(toy).scan(np.zeros((2, 100_000, 3), np.uint8)).found) == 0
+    assert not tile.called
 
 
 @pytest.mark.parametrize(("x", "y"), [(4, 4), (2564, 4), (4, 1204), (2564, 1204), (1124, 580)])
@@ -46,18 +47,57 @@ def test_the_threshold_filters_a_tiled_picture(toy, squares):
     assert [len(Scanner(toy, least).scan(image).found) for least in (0.2, None, 0.999)] == [2, 1, 0]
 
 
-@pytest.mark.parametrize(
-    ("nut_px", "scales"), [(20, {1}), (250, {0.125, 0.25}), (500, {0.0625, 0.125, 0.25})]
-)
-def test_the_scale_follows_the_nuts_of_a_rendered_canopy(shipped, nut_px, scales):
-    scene = render_scene(np.random.default_rng(1), 1600, 1200, nut_px)
-    assert len(scene.boxes)
-    assert shipped.scan(scene.image).scale in scales
+def rendered(nut_px, width, height, seeds):
+    return [render_scene(np.random.default_rng(seed), width, height, nut_px) for seed in seeds]
+
+
+def recall(scenes, find):
+    """Of the nuts that are nearly whole."""
+    best = [
+        ious(scene.boxes[scene.visible > 0.85, None], find(scene.image).boxes).max(axis=1, initial=0)
+        for scene in scenes
+    ]
+    return (np.concatenate(best) > 0.5).mean()
+
+
+@pytest.mark.parametrize("nut_px", [20, 250, 500])
+def test_a_photographs_nuts_are_found_at_any_size(shipped, nut_px):
+    scenes = rendered(nut_px, 900, 700, range(2 if nut_px < 100 else 8))
+    assert recall(scenes, lambda image: shipped.scan(image).found) > 0.7
+
+
+def test_near_and_far_nuts_are_found_in_one_picture(shipped):
+    pairs = list(zip(rendered(25, 640, 640, range(4)), rendered(350, 640, 640, range(4)), strict=True))
+    found = {id(far.image): shipped.scan(np.hstack([far.image, near.image])).found for far, near in pairs}
+    assert recall([far for far, _ in pairs], lambda image: found[id(image)]) > 0.7
+    shifted = [
+        replace(near, image=far.image, boxes=near.boxes + np.float32((640, 0, 640, 0))) for far, near in pairs
+    ]
+    assert recall(shifted, lambda image: found[id(image)]) > 0.7
+
+
+def test_a_live_frame_shows_nuts_at_gripping_distance(shipped):
+    scenes, detector = rendered(300, 640, 480, range(16)), shipped.detector
+    assert recall(scenes, detector.detect) > 0.7
+    assert recall(scenes, lambda image: detector.detect_once(image, 640, detector.info.threshold)) < 0.5
+
+
+def test_only_tiny_nuts_are_enlarged_whatever_the_threshold(shipped):
+    [tiny], [plain] = rendered(8, 700, 640, [3]), rendered(30, 700, 640, [3])
+    scales = {Scanner(shipped.detector, least).scan(tiny.image).scale for least in (0.01, None, 0.9)}
+    assert len(scales) == 1 and 1.2 < min(scales) <= 2
+    assert shipped.scan(plain.image).scale == 1
+
+
+def test_a_threshold_only_removes_boxes(shipped):
+    [scene] = rendered(14, 1100, 700, [3])
+    many, few = (Scanner(shipped.detector, least).scan(scene.image).found for least in (0.005, 0.3))
+    assert 10 < len(few) < len(many)
+    np.testing.assert_array_equal(few.boxes, many.boxes[many.scores >= 0.3])
 
 
 def test_a_photograph_counts_the_same_at_twice_the_size(shipped, walnut_data):
     image = read_image(min((walnut_data / "green-fruit/images/frames").glob("apple*")))[:1100, :1400]
     small, large = shipped.scan(image), shipped.scan(cv2.resize(image, None, fx=2, fy=2))
-    assert large.scale == small.scale / 2
     assert len(small.found) > 20
     assert len(large.found) == pytest.approx(len(small.found), rel=0.15)

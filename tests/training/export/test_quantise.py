@@ -3,8 +3,10 @@ import onnx
 import pytest
 
 from walnut_edge.detect.runtime import OnnxRuntime
+from walnut_edge.synthetic import render_scene
 from walnut_training.export import quantise
 from walnut_training.export.graph import float_graph
+from walnut_training.nets.weights import find_weights, load_weights
 
 
 @pytest.mark.parametrize("network", ["plain", "gda", "yolov5s"])
@@ -24,3 +26,16 @@ def test_rewrites_keep_the_outputs(untrained, monkeypatch, network):
     # Not bit for bit: the packed stem sums in another order, which can move a calibrated range.
     for a, b in zip(ours, plain, strict=True):
         assert np.corrcoef(a.ravel(), b.ravel())[0, 1] > 0.99
+
+
+@pytest.mark.parametrize("weight_bits", [7, 8])
+def test_int8_outputs_have_the_scale_and_offset_of_the_float_ones(weight_bits):
+    scenes = [render_scene(np.random.default_rng(seed), 192, 192, 30).image[None] for seed in range(6)]
+    graph = float_graph(load_weights(find_weights("gdad-fast")).network)
+    exact, rounded = (
+        OnnxRuntime(model.SerializeToString(), 1).run(scenes[0])
+        for model in (graph, quantise.quantise(graph, scenes, weight_bits))
+    )
+    for a, b, span in zip(exact, rounded, quantise.HEAD_RANGES.values(), strict=True):
+        slope, offset = np.polyfit(a.clip(*span).ravel(), b.ravel(), 1)
+        assert slope == pytest.approx(1, abs=0.05) and abs(offset) < 0.25

@@ -15,6 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_data_arguments(parser)
     parser.add_argument("--out", type=Path, required=True, metavar="FILE", help="the .onnx file to write")
     parser.add_argument("--int8", action="store_true", help="quantise")
+    parser.add_argument("--threshold", type=float, help="the model's default (default: chosen on val)")
     parser.add_argument("--force", action="store_true", help="replace FILE if it exists")
 
 
@@ -25,11 +26,13 @@ def run(args: argparse.Namespace) -> int:
 
     if args.out.suffix != ".onnx":
         raise WalnutError(f"{args.out}: --out must name an .onnx file")
+    if args.threshold is not None and not 0 < args.threshold < 1:
+        raise WalnutError(f"--threshold must be between 0 and 1, not {args.threshold:g}")
     if args.out.exists() and not args.force:
         raise WalnutError(f"{args.out} exists: pass --force to replace it")
     model, data = load_weights(find_weights(args.weights)), read_dataset(options.source(args))
     args.out.parent.mkdir(parents=True, exist_ok=True)
-    info = export(model, data, args.out, "int8" if args.int8 else "fp32")
+    info = export(model, data, args.out, "int8" if args.int8 else "fp32", args.threshold)
     assert info.accuracy
     print(f"{args.out}: {info.precision}, mAP50 {info.accuracy.map50:.1f} on val, threshold {info.threshold}")
     return 0

@@ -34,8 +34,10 @@ class Int8Error(WalnutError):
     """Quantisation costs a model too much accuracy."""
 
 
-def export(model: Model, data: Dataset, path: Path, precision: Precision = "fp32") -> ModelInfo:
-    """Nothing is written to `path` unless every check passes."""
+def export(
+    model: Model, data: Dataset, path: Path, precision: Precision = "fp32", threshold: float | None = None
+) -> ModelInfo:
+    """Writes the model to `path`, unless a check fails. The default threshold is chosen on `val`."""
     if model.spec.network == "teacher":
         raise WalnutError("the teacher only labels pictures for training, and cannot be exported")
     graph, info = float_graph(model.network), model_info(model, path.stem, precision)
@@ -43,7 +45,7 @@ def export(model: Model, data: Dataset, path: Path, precision: Precision = "fp32
     result = _evaluate(graph, info, data)
     if precision == "int8":
         graph, result = _quantised(graph, info, data, result.map50)
-    info = with_scores(info, result)
+    info = with_scores(info, result, threshold)
     write_whole(path, _serialise(graph, info))
     return info
 
@@ -87,8 +89,8 @@ def _quantised(
     )
 
 
-def with_scores(info: ModelInfo, result: Evaluation) -> ModelInfo:
-    threshold = result.default_threshold()
+def with_scores(info: ModelInfo, result: Evaluation, threshold: float | None = None) -> ModelInfo:
+    threshold = threshold or result.default_threshold()
     return info.model_copy(update={"threshold": threshold, "accuracy": result.accuracy(threshold)})
 
 

@@ -11,7 +11,7 @@ import numpy as np
 import onnx
 from numpy.typing import NDArray
 
-from walnut_edge.detect.contract import INPUT
+from walnut_edge.detect.contract import INPUT, OUTPUTS
 from walnut_training.export.rewrites import feed_bytes, pack_stem, upsample_by_copying
 
 # RowResult ranges would spend most of the 256 steps on how certain the background is.
@@ -57,6 +57,7 @@ def quantise(
                 target,
                 _Feeds(images),
                 op_types_to_quantize=["Conv", "Relu", "Add", "Resize", "MaxPool", "Concat"],
+                nodes_to_exclude=[node.name for node in graph.graph.node if node.output[0] in OUTPUTS],
                 per_channel=True,
                 reduce_range=weight_bits == 7,
                 activation_type=quantization.QuantType.QUInt8,

@@ -82,6 +82,7 @@ class Stage(Table):
     distil: Distillation | None = None
     fill_labels: FillLabels | None = None
     precision: Precision = "fp32"
+    threshold: float | None = Field(default=None, gt=0, lt=1)  # the default is to choose it on `val`
 
     epochs: int = Field(ge=0)  # An epoch is one crop for each training photograph.
     batch: int = Field(default=16, ge=2)

@@ -50,7 +50,7 @@ class Run:
         names = [stage.start, *(part.teacher for part in (stage.distil, stage.fill_labels) if part)]
         files = [self._find_weights(name) for name in names if name]
         return {
-            **stage.model_dump(mode="json", exclude={"checks", "precision"}),
+            **stage.model_dump(mode="json", exclude={"checks", "precision", "threshold"}),
             **self._recipe.model_dump(include={"input_px", "scenes", "sets"}),
             "data": self._data.fingerprint,
             # Shipped weights change with a release, which must not strand a run.
@@ -62,9 +62,10 @@ class Run:
         # Loaded from its file, so that `walnut export` gives the same model again.
         model = load_weights(folder.weights)
         has_file = folder.model.exists() or model.spec.network == "teacher"
-        if has_file and last and (history.scored_on, last.precision) == (val, stage.precision):
+        same_kind = last and last.precision == stage.precision and stage.threshold in (None, last.threshold)
+        if has_file and same_kind and history.scored_on == val:
             return
-        history.exported = score_model(model, self._data, folder.model, stage.precision)
+        history.exported = score_model(model, self._data, folder.model, stage.precision, stage.threshold)
         if self._score_start and stage.start and stage.start not in self._histories:
             history.start = score_model(load_for(stage.start, self._data.main.classes), self._data)
         history.scored_on = val

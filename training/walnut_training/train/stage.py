@@ -77,14 +77,18 @@ def train_stage(
 
 
 def score_model(
-    model: Model, data: TrainingData, keep_as: Path | None = None, precision: Precision = "fp32"
+    model: Model,
+    data: TrainingData,
+    keep_as: Path | None = None,
+    precision: Precision = "fp32",
+    threshold: float | None = None,
 ) -> ModelInfo:
     """Exports a model and scores the file on `val`. The teacher has no file, and is scored in torch."""
     if model.spec.network == "teacher":
         detector = torch_detector(model, "teacher", data.device)
-        return with_scores(detector.info, evaluate(detector, data.main.val))
+        return with_scores(detector.info, evaluate(detector, data.main.val), threshold)
     with tempfile.TemporaryDirectory() as scratch:
-        return export(model, data.main, keep_as or Path(scratch, "unfinished.onnx"), precision)
+        return export(model, data.main, keep_as or Path(scratch, "unfinished.onnx"), precision, threshold)
 
 
 def follow_leader(data: TrainingData) -> None:
