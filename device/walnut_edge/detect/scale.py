@@ -1,5 +1,6 @@
 """Multi-scale detection in a picture of any size: an image pyramid, each level in tiles."""
 
+import math
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from threading import Event
@@ -17,7 +18,8 @@ from walnut_edge.errors import WalnutError
 
 MIN_SCALE: Final = 0.01
 MAX_SCALE: Final = 4.0
-# Tiny fruit gets one more pass, enlarged until it is this many times the smallest size trained for.
+# Tiny fruit gets one more pass, enlarged until it is this many times the smallest size trained for,
+# or reaches the middle of a narrow range.
 ENLARGE_TO: Final = 1.75
 LEAST_ENLARGEMENT: Final = 1.15  # Less would only repeat the pass at full size.
 MOST_ENLARGEMENT: Final = 2.0
@@ -63,7 +65,7 @@ class Scanner:
             return Scan(self.detector.detect(bgr, self.least_score), info.input_px / long_px)
         scale = max(info.input_px / long_px, 1)
         passes = self.pyramid(bgr, scale)
-        if enlarged := _enlarged_scale(passes[scale], scale, info.fruit_px[0]):
+        if enlarged := _enlarged_scale(passes[scale], scale, info.fruit_px):
             passes[enlarged] = self.tiled(bgr, enlarged, min(self.least_score, VOTE_SCORE))
         found = merge_scales(passes, info.fruit_px)
         return Scan(found.select(found.scores >= self.least_score), max(passes))
@@ -101,10 +103,11 @@ class Scanner:
         return replace(found.select(np.arange(limit)), truncated=found.truncated or lost_a_result)
 
 
-def _enlarged_scale(found: Detections, scale: float, least_fruit_px: float) -> float | None:
+def _enlarged_scale(found: Detections, scale: float, fruit_px: tuple[float, float]) -> float | None:
     """The scale of one more pass, if most of what was found at `scale` is tiny there."""
     sizes_px = found.sizes_px[found.scores >= SIZING_SCORE]
     if len(sizes_px) < SIZING_BOXES:
         return None
-    enlargement = ENLARGE_TO * least_fruit_px / (scale * float(np.median(sizes_px)))
+    wanted_px = min(ENLARGE_TO * fruit_px[0], math.sqrt(fruit_px[0] * fruit_px[1]))
+    enlargement = wanted_px / (scale * float(np.median(sizes_px)))
     return round(scale * min(enlargement, MOST_ENLARGEMENT), 2) if enlargement >= LEAST_ENLARGEMENT else None

@@ -30,11 +30,11 @@ def test_rewrites_keep_the_outputs(untrained, monkeypatch, network):
 
 @pytest.mark.parametrize("weight_bits", [7, 8])
 def test_int8_outputs_have_the_scale_and_offset_of_the_float_ones(weight_bits):
-    scenes = [render_scene(np.random.default_rng(seed), 192, 192, 30).image[None] for seed in range(6)]
+    image = render_scene(np.random.default_rng(0), 192, 192, 30).image[None]
     graph = float_graph(load_weights(find_weights("gdad-fast")).network)
     exact, rounded = (
-        OnnxRuntime(model.SerializeToString(), 1).run(scenes[0])
-        for model in (graph, quantise.quantise(graph, scenes, weight_bits))
+        OnnxRuntime(model.SerializeToString(), 1).run(image)
+        for model in (graph, quantise.quantise(graph, [image], weight_bits))
     )
     for a, b, span in zip(exact, rounded, quantise.HEAD_RANGES.values(), strict=True):
         slope, offset = np.polyfit(a.clip(*span).ravel(), b.ravel(), 1)

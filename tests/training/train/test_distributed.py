@@ -25,9 +25,9 @@ from walnut_training.train import fit
 
 epoch, make_batch, steps, rank = fit.Fit._epoch, fit.make_batch, [], os.environ["RANK"]
 
-def drawn(pool, stage, step):
-    steps.append((step, stage.batch))
-    return make_batch(pool, stage, step)
+def drawn(pool, settings, step):
+    steps.append((step, settings.size))
+    return make_batch(pool, settings, step)
 
 def kept(self, number):
     losses = epoch(self, number)
