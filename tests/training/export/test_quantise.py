@@ -3,7 +3,7 @@ import onnx
 import pytest
 
 from walnut_edge.detect.runtime import OnnxRuntime
-from walnut_edge.synthetic import render_scene
+from walnut_edge.synthetic import DemoCanopy
 from walnut_training.export import quantise
 from walnut_training.export.graph import float_graph
 from walnut_training.nets.weights import find_weights, load_weights
@@ -30,7 +30,7 @@ def test_rewrites_keep_the_outputs(untrained, monkeypatch, network):
 
 @pytest.mark.parametrize("weight_bits", [7, 8])
 def test_int8_outputs_have_the_scale_and_offset_of_the_float_ones(weight_bits):
-    image = render_scene(np.random.default_rng(0), 192, 192, 30).image[None]
+    image = DemoCanopy(256, 192).view(0).image[None]
     graph = float_graph(load_weights(find_weights("gdad-fast")).network)
     exact, rounded = (
         OnnxRuntime(model.SerializeToString(), 1).run(image)
