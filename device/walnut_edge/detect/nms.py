@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-# Boxes settled per round. Fewer pay NumPy's call overhead more often; more compare boxes already lost.
+# Boxes per round. A smaller block makes more NumPy calls, and a larger one compares more suppressed boxes.
 _BLOCK = 32
 
 
@@ -18,28 +18,28 @@ def nms(boxes: NDArray[np.float32], iou: float) -> NDArray[np.intp]:
     waiting = np.arange(len(boxes))
     kept = [waiting[:0]]
     while len(waiting):
-        clashes = _clashes(table[:, :_BLOCK, None], table[:, None])
-        winners = _settle(clashes[:, :_BLOCK])
-        kept.append(waiting[winners])
-        rest = np.nonzero(~clashes[winners, _BLOCK:].any(axis=0))[0] + _BLOCK
+        overlaps = _overlaps(table[:, :_BLOCK, None], table[:, None])
+        survivors = _suppress_block(overlaps[:, :_BLOCK])
+        kept.append(waiting[survivors])
+        rest = np.nonzero(~overlaps[survivors, _BLOCK:].any(axis=0))[0] + _BLOCK
         waiting, table = waiting[rest], table.take(rest, axis=1)
     return np.concatenate(kept)
 
 
-def _clashes(a: NDArray[np.float32], b: NDArray[np.float32]) -> NDArray[np.bool_]:
+def _overlaps(a: NDArray[np.float32], b: NDArray[np.float32]) -> NDArray[np.bool_]:
     """(A, B): which pairs of the tables `a` (5, A, 1) and `b` (5, 1, B) overlap too much."""
     sides = np.minimum(a[2:4], b[2:4])
     sides -= np.maximum(a[:2], b[:2])
     # One side is clamped: if the other is negative, so is the product, and the test fails as it should.
-    clashes: NDArray[np.bool_] = np.maximum(sides[0], 0) * sides[1] > a[4] + b[4]
-    return clashes
+    overlaps: NDArray[np.bool_] = np.maximum(sides[0], 0) * sides[1] > a[4] + b[4]
+    return overlaps
 
 
-def _settle(clashes: NDArray[np.bool_]) -> NDArray[np.intp]:
-    """The greedy winners within one block, with each row of `clashes` (B, B) packed into an integer."""
-    winners, beaten = [], 0
-    for index, row in enumerate((clashes @ (1 << np.arange(len(clashes)))).tolist()):
-        if not beaten >> index & 1:
-            winners.append(index)
-            beaten |= row
-    return np.array(winners)
+def _suppress_block(overlaps: NDArray[np.bool_]) -> NDArray[np.intp]:
+    """Runs greedy NMS within one block. Each row of `overlaps` (B, B) is packed into an integer."""
+    survivors, suppressed = [], 0
+    for index, row in enumerate((overlaps @ (1 << np.arange(len(overlaps)))).tolist()):
+        if not suppressed >> index & 1:
+            survivors.append(index)
+            suppressed |= row
+    return np.array(survivors)

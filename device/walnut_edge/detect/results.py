@@ -10,7 +10,7 @@ import numpy as np
 from pydantic_core import to_json
 from typing_extensions import TypedDict  # pydantic refuses typing's before Python 3.12.
 
-from walnut_edge.detect.detector import Detections
+from walnut_edge.detect.detections import Detections
 
 
 class ImageSize(TypedDict):
@@ -44,7 +44,7 @@ class Result(TypedDict):
 
 
 def result(found: Detections, shape: Sequence[int], classes: Sequence[str]) -> Result:
-    """`shape` is the image array's, and `classes` the model's."""
+    """Builds the JSON form of detections. `shape` is the image array's, and `classes` are the model's."""
     boxes = found.boxes.astype(np.float64).round(2).tolist()
     scores = found.scores.astype(np.float64).round(4).tolist()
     return {
@@ -58,7 +58,7 @@ def result(found: Detections, shape: Sequence[int], classes: Sequence[str]) -> R
 
 
 def caveat(truncated: bool, blind: str | None) -> str:
-    """What to print after a count that cannot be taken at its word."""
+    """Returns the warning to print after a count that may be too low, or an empty string."""
     return " (truncated: raise --threshold)" * truncated + f" (blind: {blind})" * bool(blind)
 
 

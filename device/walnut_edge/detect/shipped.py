@@ -15,7 +15,7 @@ def shipped_models() -> list[str]:
 
 
 def is_shipped(model: str) -> bool:
-    """The default counts even if its file is lost, so that the error names the right cause."""
+    """Says whether a name is a shipped model's. The default always is, so a lost file is reported as such."""
     return model in (DEFAULT_MODEL, *shipped_models())
 
 

@@ -27,7 +27,7 @@ class Tile:
 
 
 def tile_grid(shape: Sequence[int], side_px: int, shift_px: int = 0) -> list[Tile]:
-    """Tiles that cover an image of this shape, row by row. `shift_px` moves the seams up and left."""
+    """Covers an image of this shape with tiles, row by row. `shift_px` moves the seams up and left."""
     rows, columns = (enumerate(_spans(length_px, side_px, shift_px)) for length_px in shape[:2])
     return [
         Tile(row, column, side_px, (x1, y1, x2, y2), (left, top, right, bottom))
@@ -36,7 +36,7 @@ def tile_grid(shape: Sequence[int], side_px: int, shift_px: int = 0) -> list[Til
 
 
 def _spans(length_px: int, side_px: int, shift_px: int) -> list[tuple[int, int, float, float]]:
-    """Along one axis, where each window starts and ends, and where its core does."""
+    """Returns the start and end of each window along one axis, and those of its core."""
     overlap_px = round(OVERLAP * side_px)
     if length_px <= side_px:
         return [(0, length_px, 0, length_px)]
@@ -58,7 +58,7 @@ def _spans(length_px: int, side_px: int, shift_px: int) -> list[tuple[int, int, 
 def detect_tile(
     detector: RuntimeDetector, bgr: NDArray[np.uint8], tile: Tile, threshold: float
 ) -> Detections:
-    """One pass: the fruit in a tile's core, in the pixels of the whole picture."""
+    """Detects the fruit in a tile's core, in the pixels of the whole picture."""
     x1, y1, x2, y2 = tile.window
     long_px = max(round(max(x2 - x1, y2 - y1) * detector.info.input_px / tile.side_px), 1)
     found = detector.detect_once(bgr[y1:y2, x1:x2], long_px, threshold)
@@ -69,7 +69,7 @@ def detect_tile(
 
 
 def merge_seams(tiles: Sequence[Tile], per_tile: Sequence[Detections], iou: float) -> Detections:
-    """The tiles' detections as one list, best first. A fruit in two tiles gets the union of its boxes."""
+    """Merges the tiles' detections, best first. A fruit in two tiles gets the union of its boxes."""
     found = Detections.concatenate(per_tile)
     duplicates = _seam_duplicates(tiles, per_tile, iou)
     order = (-found.scores).argsort(kind="stable")
@@ -87,7 +87,7 @@ def merge_seams(tiles: Sequence[Tile], per_tile: Sequence[Detections], iou: floa
 def _seam_duplicates(
     tiles: Sequence[Tile], per_tile: Sequence[Detections], iou: float
 ) -> dict[int, list[int]]:
-    """For each box, numbered through all tiles, the boxes of other tiles that show the same fruit.
+    """Maps each box to those of other tiles that show the same fruit. Indices run through all tiles.
 
     Whole boxes cannot tell a fragment from a neighbour. So they are compared only within the strip that both
     tiles saw: there, two boxes of one fruit agree however it was cut, and those of neighbours do not.
@@ -109,7 +109,7 @@ def _seam_duplicates(
 
 
 def _clip_to(tile: Tile, boxes: NDArray[np.float32]) -> tuple[NDArray[np.intp], NDArray[np.float32]]:
-    """Which boxes reach into a tile's window, and the part of each that does."""
+    """Returns which boxes reach into a tile's window, and the part of each that does."""
     parts = boxes.clip(tile.window[:2] * 2, tile.window[2:] * 2).astype(np.float32)
     inside = areas(parts).nonzero()[0]
     return inside, parts[inside]

@@ -56,7 +56,7 @@ class Camera:
         )
 
     def photograph(self, rng: np.random.Generator, radiance: Array) -> Array:
-        """uint8 BGR from (H, W, 3) linear light."""
+        """Turns (H, W, 3) linear light into a uint8 BGR picture."""
         green = radiance[::4, ::4, 1]
         average, bright = float(np.minimum(green, 1.5).mean()), 0.5 * float(np.quantile(green, 0.85))
         metered = average + self.highlight_metering * max(bright - average, 0) + 1e-4

@@ -54,12 +54,13 @@ class Tree:
 
 
 def scatter(rng: np.random.Generator, size: complex, count: int, margin: float = 0.0) -> Array:
+    """Returns uniformly random points in the picture. Points and sizes are complex: x + iy."""
     x, y = (rng.uniform(-margin, side + margin, count) for side in (size.real, size.imag))
     return x + 1j * y
 
 
 def grow(rng: np.random.Generator, tree: Tree, size: complex, bearing: Array | None = None) -> list[Parts]:
-    """Everything above the ground in a picture of `size`. `bearing` fixes where the clusters hang."""
+    """Grows everything above the ground in a picture of `size`. `bearing` fixes where the clusters hang."""
     area = (size.real + 2 * MARGIN) * (size.imag + 2 * MARGIN)
     shoot_area = LEAVES_PER_SHOOT * 7 * 0.42 * tree.leaflet_length**2 * tree.leaflet_aspect
     if bearing is None:

@@ -56,6 +56,7 @@ def direction(azimuth: float, off_axis: float) -> Array:
 
 
 def depth_map(parts: Parts, front: Array) -> Array:
+    """Returns each pixel's depth. Where no part is, `front` is -1, which picks the ground's."""
     depth: Array = np.append(parts.depth, GROUND_DEPTH).astype(np.float32)[front]
     return depth
 

@@ -10,7 +10,7 @@ SUBPIXEL_BITS = 4
 
 
 def outlines(parts: Parts, nut_px: float) -> Array:
-    """(N, K) complex polygons in pixels."""
+    """Returns each part's outline, as (N, K) complex points in pixels."""
     angle = np.linspace(0, 2 * np.pi, 4 * int(np.clip(nut_px / 6, 3, 18)), endpoint=False)
     u, side = np.cos(angle), np.sign(np.sin(angle) + 1e-9)
     profiles = np.array([side * leaflet_half_width(u), side * (0.9 + 0.1 * u), *[np.sin(angle)] * 2])

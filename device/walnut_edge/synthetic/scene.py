@@ -37,7 +37,7 @@ def render_scene(rng: np.random.Generator, width_px: int, height_px: int, nut_px
     groups = grow(rng, tree, size)
     if not light.sky_behind:
         groups += ground_cover(rng, size, tree.clearing)
-    return _photograph(rng, groups, light, camera, (height_px, width_px), nut_px)
+    return _render_labelled(rng, groups, light, camera, (height_px, width_px), nut_px)
 
 
 def render_ground(rng: np.random.Generator, width_px: int, height_px: int, nut_px: float) -> Scene:
@@ -47,13 +47,13 @@ def render_ground(rng: np.random.Generator, width_px: int, height_px: int, nut_p
     stone = Parts(STONE, np.array([-9j]), np.array([GROUND_DEPTH]), 1.0, 1.0, 0.0, np.ones((1, 3)))
     groups = [stone, *ground_cover(rng, size, clearing=0.1)]
     light, camera = Light.random(rng, from_above=True), Camera.random(rng, nut_px)
-    return _photograph(rng, groups, light, camera, (height_px, width_px), nut_px)
+    return _render_labelled(rng, groups, light, camera, (height_px, width_px), nut_px)
 
 
 def _in_hard_sun(
     rng: np.random.Generator, tree: Tree, light: Light, camera: Camera, nut_px: float
 ) -> tuple[Tree, Light, Camera]:
-    """A high sun seen by a small sensor: black gaps, flat highlights, and detail smoothed away.
+    """Changes a scene to high sun on a small sensor: black gaps, flat highlights and smoothed detail.
 
     These go together, so drawing each at random would seldom give such a picture.
     """
@@ -95,7 +95,7 @@ def _size_in_nuts(width_px: int, height_px: int, nut_px: float) -> complex:
     return complex(width_px, height_px) / nut_px
 
 
-def _photograph(
+def _render_labelled(
     rng: np.random.Generator,
     groups: list[Parts],
     light: Light,
@@ -129,7 +129,7 @@ def render(
     oversample: float,
     defocus_px: float,
 ) -> Scene:
-    """Draw `oversample` times too large and shrink, which smooths the edges."""
+    """Renders the parts. It draws them `oversample` times too large and shrinks, to smooth the edges."""
     large = (round(shape[0] * oversample), round(shape[1] * oversample))
     nut_px *= oversample
     polygons = outlines(parts, nut_px)

@@ -23,7 +23,7 @@ def shade(
 ) -> Array:
     """(H, W, 3) linear BGR, given the maps of direct and diffuse light. Undefined where no part is."""
     height, width = front.shape
-    table = _table(rng, parts, light, nut_px)
+    table = _part_table(rng, parts, light, nut_px)
     mottle = np.ascontiguousarray(noise(rng, (NOISE_PX, NOISE_PX), 4))
     image = np.empty((height, width, 3), np.float32)
     x, y = np.arange(width, dtype=np.float32), np.arange(height, dtype=np.float32)[:, None]
@@ -55,7 +55,7 @@ class _Lookup:
         return total
 
 
-def _table(rng: np.random.Generator, parts: Parts, light: Light, nut_px: float) -> dict[str, Array]:
+def _part_table(rng: np.random.Generator, parts: Parts, light: Light, nut_px: float) -> dict[str, Array]:
     along, across = parts.spans()
     area = (along.conj() * across).imag * nut_px
     count, leaflet = len(area), parts.kind == LEAFLET
