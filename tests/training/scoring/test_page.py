@@ -90,7 +90,7 @@ def test_a_miss_opens_larger_with_its_label_and_box_and_all_fits_a_phone(open_re
 
 
 def test_it_says_when_it_shows_only_some(open_report, monkeypatch):
-    monkeypatch.setattr(page_module, "MOST_SHOWN", 2)
+    monkeypatch.setattr(page_module, "MAX_SHOWN", 2)
     page = open_report()
     expect(page.locator("#missed h2")).to_have_text("Missed fruit: 3")
     expect(page.locator(".cut-short:visible")).to_contain_text("it shows 2 of them")

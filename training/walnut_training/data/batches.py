@@ -27,7 +27,7 @@ class BatchSettings:
 
 
 def make_batch(pool: Pool, settings: BatchSettings, step: int) -> tuple[Tensor, Tensor]:
-    """Images (B, 3, S, S) in 0..1, and targets (M, 7): crop, x1, y1, x2, y2, class, confidence.
+    """Returns images (B, 3, S, S) in 0..1, and targets (M, 7): crop, x1, y1, x2, y2, class, confidence.
 
     A batch depends only on the seed and the step, so a resumed run sees what an unbroken one would.
     """

@@ -19,7 +19,7 @@ from walnut_training.data.seeded_random import SeededRandom
 from walnut_training.recipes.recipe import Augmentation, SetSettings
 
 MEMORY_SHARE = 0.5  # The rest is for the network.
-MOST_INPUTS_A_SIDE = 3  # A photograph keeps its resolution up to this many times the model's input.
+MAX_SIDE_IN_INPUTS = 3  # A photograph keeps its resolution up to this many times the model's input.
 SCENE_SCALE = 1.15  # Scenes are more often enlarged than shrunk, as the detector enlarges tiny nuts.
 THUMBNAIL_STEP = 4  # A thumbnail's pixel is this many of its picture's, each way.
 
@@ -31,7 +31,7 @@ class PhotographSet:
 
 
 class Pixels(NamedTuple):
-    """Both are (1, 3, H, W) uint8 BGR, channels last."""
+    """A decoded picture at two sizes. Both are (1, 3, H, W) uint8 BGR, channels last."""
 
     full: Tensor
     thumbnail: Tensor  # Shrinking this is much cheaper.
@@ -58,7 +58,7 @@ class Pool:
         self._paths = [example.path for group in groups for example in group.examples]
 
         sides = np.array([read_header(path)[:2] for path in self._paths], float)
-        sides *= np.minimum(MOST_INPUTS_A_SIDE * input_px / sides.max(1, keepdims=True), 1)
+        sides *= np.minimum(MAX_SIDE_IN_INPUTS * input_px / sides.max(1, keepdims=True), 1)
         self.sides = torch.tensor(sides.round().clip(1)).float()  # (I, 2) width and height
         # A live frame is scaled to `input_px`, so that is the scale that `augment.zoom` varies around.
         self.usual_scales = input_px / self.sides.amax(1)  # (I,)
@@ -67,7 +67,9 @@ class Pool:
         self._own_labels = [
             _label_rows(example, group.settings.box_scale) for group in groups for example in group.examples
         ]
-        self.counts = torch.tensor([len(rows) for rows in self._own_labels])  # (I,) without a teacher's
+        self.counts = torch.tensor(
+            [len(rows) for rows in self._own_labels]
+        )  # (I,) not counting teacher labels
         self.labels = self._in_pixels(self._own_labels)  # (I, M, 6) x1, y1, x2, y2, class, confidence
 
         budget = _memory_bytes(device) * MEMORY_SHARE if memory_gb is None else memory_gb * 1e9
@@ -80,7 +82,7 @@ class Pool:
         return len(self._paths)
 
     def with_teacher_labels(self, extra: Sequence[Tensor]) -> Self:
-        """A pool with the same pixels, and these (N, 6) labels added to each photograph's own."""
+        """Returns a pool with the same pixels, and these (N, 6) labels added to each photograph's own."""
         photographs, scenes = self._own_labels[: self.photographs], self._own_labels[self.photographs :]
         pool = copy.copy(self)
         pool.labels = self._in_pixels([*map(torch.cat, zip(photographs, extra, strict=True)), *scenes])
@@ -89,7 +91,10 @@ class Pool:
     def sample(
         self, settings: Augmentation, crops: int, pictures: int, random: SeededRandom
     ) -> tuple[Tensor, Tensor]:
-        """For each crop: some pictures of one set (crops, pictures), and that set's `rescale` (crops, 1)."""
+        """Draws a set for each crop, and pictures from that set.
+
+        Returns the pictures' indices (crops, pictures), and the set's `rescale` share (crops, 1).
+        """
         rendered = settings.rendered if len(self) > self.photographs else 0
         weights = torch.tensor([each.settings.weight for each in self.sets])
         ends = (weights.cumsum(0) / weights.sum()) * (1 - rendered)
@@ -106,7 +111,7 @@ class Pool:
         return loaded | {index: self._images[index] for index in wanted if index < self.resident}
 
     def _in_pixels(self, labels: list[Tensor]) -> Tensor:
-        """The labels as one tensor, padded with zeros. There is always a row, for crops to look up."""
+        """Stacks the labels in pixels, padded with zeros to at least one row so that indexing never fails."""
         padded = pad_sequence([*labels, torch.zeros(1, 6)], batch_first=True)[:-1]
         padded[..., :4] *= self.sides.repeat(1, 2)[:, None]
         return padded
@@ -126,7 +131,10 @@ class Pool:
 
 
 def _label_rows(example: Example, box_scale: float) -> Tensor:
-    """(N, 6) corners as fractions, class and confidence. A side that the picture's edge cuts stays put."""
+    """Returns (N, 6) corners as fractions, class and confidence, with each box scaled by `box_scale`.
+
+    A side on the picture's edge does not move, because the fruit goes on beyond it.
+    """
     boxes = example.boxes
     margins = np.tile(boxes[:, 2:] - boxes[:, :2], 2) * (1 - box_scale) / 2 * (1, 1, -1, -1)
     boxes = np.where((boxes > 1e-3) & (boxes < 1 - 1e-3), boxes + margins, boxes).clip(0, 1)

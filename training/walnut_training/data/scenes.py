@@ -15,7 +15,7 @@ from walnut_training.data.tiles import FINE_JPEG
 
 # Photographs already show mid-sized fruit well, so most scenes are as a drone sees the canopy.
 SMALL_PX, LARGE_PX = (6.5, 18), (18, 140)
-LEAST_VISIBLE_SMALL = 0.5
+MIN_VISIBLE_SMALL = 0.5
 LARGE_EVERY, GROUND_EVERY = 3, 14  # One scene in so many has large nuts, and one shows bare ground.
 
 
@@ -33,7 +33,7 @@ def rendered_examples(root: Path, count: int, side_px: int) -> list[Example]:
         scene = render(rng, side_px, side_px, float(min(nut_px, side_px / 2)))
         (images / f"{index:06}.jpg").write_bytes(cv2.imencode(".jpg", scene.image, FINE_JPEG)[1].tobytes())
         # Nobody could pick out a tiny nut that is mostly hidden, and teaching it would only teach guessing.
-        boxes = scene.boxes[scene.visible >= LEAST_VISIBLE_SMALL] if nut_px < SMALL_PX[1] else scene.boxes
+        boxes = scene.boxes[scene.visible >= MIN_VISIBLE_SMALL] if nut_px < SMALL_PX[1] else scene.boxes
         # Write the label last: its presence marks the scene as complete.
         write_whole(label, yolo_lines(boxes / np.float32(side_px), [0] * len(boxes)))
     return read_split(DataSource(root), "all").examples[:count]

@@ -30,14 +30,14 @@ def hold_out(examples: list[Example], root: Path) -> tuple[list[Example], list[E
     paths = [example.path for example in examples]
     duplicates = list(near_duplicates(paths))
     groups = _groups(paths, duplicates)
-    fruitful = {name for name, group in groups.items() if any(len(examples[n].boxes) for n in group)}
-    if len(fruitful) < 2:
+    with_fruit = {name for name, group in groups.items() if any(len(examples[n].boxes) for n in group)}
+    if len(with_fruit) < 2:
         raise WalnutError(
             f"{examples[0].path.parent}: all the fruit is in one photograph or its near-duplicates, so none "
             "can be held out: label more photographs, or score them with --split all"
         )
     record = SplitRecord(root, paths)
-    sides = _choose_sides(groups, fruitful, record.sides())
+    sides = _choose_sides(groups, with_fruit, record.sides())
     train, val = ([e for n, e in enumerate(examples) if sides[n] == side] for side in ("train", "val"))
     if not all(any(len(example.boxes) for example in side) for side in (train, val)):
         raise WalnutError(
@@ -47,17 +47,17 @@ def hold_out(examples: list[Example], root: Path) -> tuple[list[Example], list[E
     record.save([sides[n] for n in range(len(examples))])
     # Only a new picture that resembles old ones on both sides can bring this about.
     across = [(a, b) if sides[a] == "train" else (b, a) for a, b in duplicates if sides[a] != sides[b]]
-    _warn(((paths[a], paths[b]) for a, b in across), len(val))
+    _log_leaks(((paths[a], paths[b]) for a, b in across), len(val))
     return train, val
 
 
 def warn_of_leaks(train: list[Example], val: list[Example]) -> None:
     """Warns if any `val` picture nearly duplicates one in `train`."""
     paths = [example.path for example in train + val]
-    _warn(((paths[a], paths[b]) for a, b in near_duplicates(paths) if a < len(train) <= b), len(val))
+    _log_leaks(((paths[a], paths[b]) for a, b in near_duplicates(paths) if a < len(train) <= b), len(val))
 
 
-def _warn(train_and_val: Iterable[tuple[Path, Path]], val_count: int) -> None:
+def _log_leaks(train_and_val: Iterable[tuple[Path, Path]], val_count: int) -> None:
     if leaks := {in_val: in_train for in_train, in_val in train_and_val}:
         log.warning(
             "%d of %d val pictures nearly duplicate or overlap one in train, so scores will be too high: "
@@ -68,7 +68,7 @@ def _warn(train_and_val: Iterable[tuple[Path, Path]], val_count: int) -> None:
 
 def _groups(paths: Sequence[Path], duplicates: Iterable[tuple[int, int]]) -> dict[str, list[int]]:
     """Groups the indices of pictures that must stay on one side, by union-find over their photographs."""
-    names = _photographs([path.stem for path in paths])
+    names = _photograph_names([path.stem for path in paths])
     parents = {name: name for name in names}
 
     def find(name: str) -> str:
@@ -87,7 +87,7 @@ def _groups(paths: Sequence[Path], duplicates: Iterable[tuple[int, int]]) -> dic
 
 
 def _choose_sides(
-    groups: dict[str, list[int]], fruitful: set[str], known: dict[int, Side]
+    groups: dict[str, list[int]], with_fruit: set[str], known: dict[int, Side]
 ) -> dict[int, Side]:
     """Gives every picture a side. Those in `known` keep theirs, and draw the rest of their group along."""
     sides, new = dict(known), []
@@ -98,9 +98,9 @@ def _choose_sides(
             new.append(name)
 
     def has_fruit(side: Side) -> bool:
-        return any(sides.get(n) == side for name in fruitful for n in groups[name])
+        return any(sides.get(n) == side for name in with_fruit for n in groups[name])
 
-    if not has_fruit("train") and (choices := sorted(fruitful.intersection(new))):
+    if not has_fruit("train") and (choices := sorted(with_fruit.intersection(new))):
         largest = max(choices, key=lambda name: len(groups[name]))
         sides |= dict.fromkeys(groups[largest], "train")
         new.remove(largest)
@@ -108,15 +108,15 @@ def _choose_sides(
     val_has_fruit = has_fruit("val")
     # The order of their hashes is as good as random, and is the same on every machine.
     for name in sorted(new, key=lambda name: hashlib.sha256(ascii(name).encode()).digest()):
-        is_held = wanted > 0 or (name in fruitful and not val_has_fruit)
+        is_held = wanted > 0 or (name in with_fruit and not val_has_fruit)
         sides |= dict.fromkeys(groups[name], "val" if is_held else "train")
         if is_held:
             wanted -= len(groups[name])
-            val_has_fruit |= name in fruitful
+            val_has_fruit |= name in with_fruit
     return sides
 
 
-def _photographs(stems: list[str]) -> list[str]:
+def _photograph_names(stems: list[str]) -> list[str]:
     """Guesses from each picture's name which photograph it was cut from.
 
     Up to four trailing numbers are taken for a tile's position, and fewer if that leaves too few groups.

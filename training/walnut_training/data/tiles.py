@@ -28,7 +28,7 @@ FINE_JPEG = (
 def tiling_scales(
     examples: Sequence[Example], input_px: int, fruit_px: tuple[float, float]
 ) -> list[float | None]:
-    """The scale to cut each picture's tiles at, or None if it can be trained on whole."""
+    """Returns the scale to cut each picture's tiles at, or None if it can be trained on whole."""
     sizes = [read_header(example.path)[:2] for example in examples]
     medians = [
         float(np.median(np.sqrt(((e.boxes[:, 2:] - e.boxes[:, :2]) * size).prod(1))))
@@ -49,7 +49,7 @@ def tiling_scales(
 
 
 def windows(example: Example, scale: float, input_px: int) -> Iterator[tuple[Window, Example]]:
-    """Windows of one size that cover the picture, each with the boxes that show in it."""
+    """Yields windows of one size that cover the picture, each with the boxes that show in it."""
     width, height, _ = read_header(example.path)
     side = round(input_px / scale)
     boxes = example.boxes * np.array((width, height) * 2, np.float32)
@@ -63,7 +63,7 @@ def windows(example: Example, scale: float, input_px: int) -> Iterator[tuple[Win
 
 
 def tile_count(examples: Sequence[Example], input_px: int, fruit_px: tuple[float, float]) -> int:
-    """How many examples `tiled` gives."""
+    """Counts the examples that `tiled` would return."""
     scales = zip(examples, tiling_scales(examples, input_px, fruit_px), strict=True)
     return sum(len(list(windows(example, scale, input_px))) if scale else 1 for example, scale in scales)
 
@@ -71,7 +71,7 @@ def tile_count(examples: Sequence[Example], input_px: int, fruit_px: tuple[float
 def tiled(
     examples: Sequence[Example], input_px: int, fruit_px: tuple[float, float], folder: Path
 ) -> list[Example]:
-    """The examples, with each large photograph replaced by tiles, which are kept in `folder`."""
+    """Returns the examples, with each large photograph replaced by tiles, which are kept in `folder`."""
 
     def cut(job: tuple[Example, float | None]) -> list[Example]:
         example, scale = job

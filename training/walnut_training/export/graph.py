@@ -11,7 +11,7 @@ from walnut_edge.detect.contract import INPUT, OUTPUTS
 from walnut_training.nets.network import STRIDE_PX, Network
 
 
-class _OnBytes(nn.Module):
+class _Uint8Input(nn.Module):
     """Takes uint8 (1, H, W, 3). The division by 255 is folded into the first convolution."""
 
     def __init__(self, network: Network) -> None:
@@ -31,7 +31,7 @@ def float_graph(network: Network) -> onnx.ModelProto:
     # The tracing exporter is deprecated, but its successor needs onnxscript and torch.export.
     with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
         torch.onnx.export(
-            _OnBytes(network).eval(),
+            _Uint8Input(network).eval(),
             (example,),
             file,  # type: ignore[arg-type]
             input_names=[INPUT],

@@ -41,7 +41,7 @@ def export(
     if model.spec.network == "teacher":
         raise WalnutError("the teacher only labels pictures for training, and cannot be exported")
     graph, info = float_graph(model.network), model_info(model, path.stem, precision)
-    _check_agreement(model.network, graph, _inputs(data.val.examples, 3, info))
+    _check_agreement(model.network, graph, _sample_inputs(data.val.examples, 3, info))
     result = _evaluate(graph, info, data)
     if precision == "int8":
         graph, result = _quantised(graph, info, data, result.map50)
@@ -51,15 +51,15 @@ def export(
 
 
 def export_unscored(model: Model, data: Dataset, path: Path, precision: Precision) -> None:
-    """Only for timing."""
+    """Writes the model without checking or scoring it, so the file is only good for timing."""
     graph, info = float_graph(model.network), model_info(model, path.stem, precision)
     if precision == "int8":
-        graph = quantise(graph, _inputs(data.train, 1, info))
+        graph = quantise(graph, _sample_inputs(data.train, 1, info))
     write_whole(path, _serialise(graph, info))
 
 
 def model_info(model: Model, name: str, precision: Precision) -> ModelInfo:
-    """What the model's file will say about it, before it has been scored."""
+    """Builds the metadata of a model's file, without scores."""
     network, spec = model.network, model.spec
     return ModelInfo(
         name=name,
@@ -77,8 +77,8 @@ def model_info(model: Model, name: str, precision: Precision) -> ModelInfo:
 def _quantised(
     graph: onnx.ModelProto, info: ModelInfo, data: Dataset, float_map50: float
 ) -> tuple[onnx.ModelProto, Evaluation]:
-    """The int8 graph and its scores. It has 8-bit weights only if 7 bits cost too much accuracy."""
-    images = _inputs(data.train, CALIBRATION_IMAGES, info)
+    """Returns the int8 graph and its scores. It has 8-bit weights only if 7 bits cost too much accuracy."""
+    images = _sample_inputs(data.train, CALIBRATION_IMAGES, info)
     for weight_bits in (7, 8):
         quantised = quantise(graph, images, weight_bits)
         result = _evaluate(quantised, info, data)
@@ -94,8 +94,8 @@ def with_scores(info: ModelInfo, result: Evaluation, threshold: float | None = N
     return info.model_copy(update={"threshold": threshold, "accuracy": result.accuracy(threshold)})
 
 
-def _inputs(examples: Sequence[Example], count: int, info: ModelInfo) -> list[NDArray[np.uint8]]:
-    """Images from all over a split, as graph inputs. A large photograph gives its fullest tile."""
+def _sample_inputs(examples: Sequence[Example], count: int, info: ModelInfo) -> list[NDArray[np.uint8]]:
+    """Letterboxes pictures from all over a split. A large photograph gives its tile with the most fruit."""
     chosen, inputs = examples[:: max(len(examples) // count, 1)][:count], []
     for example, scale in zip(chosen, tiling_scales(chosen, info.input_px, info.fruit_px), strict=True):
         image = read_image(example.path)
@@ -112,7 +112,7 @@ def _check_agreement(network: Network, graph: onnx.ModelProto, images: list[NDAr
     runtime = OnnxRuntime(graph.SerializeToString(), torch.get_num_threads())
     device = next(network.parameters()).device
     for image in images:
-        # The unfused network is the reference, so that folding is checked too. TF32 would blur it.
+        # The unfused network is the reference, so that folding is checked too. TF32 is too inexact.
         with torch.no_grad(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
             expected = network.eval()(torch.from_numpy(image).to(device).permute(0, 3, 1, 2) / 255)
         for name, ours, theirs in zip(OUTPUTS, expected, runtime.run(image), strict=True):

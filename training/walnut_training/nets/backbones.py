@@ -31,7 +31,7 @@ class Backbone(NamedTuple):
 
 
 def csp_c3() -> Backbone:
-    """YOLOv5s's."""
+    """Builds the CSPDarknet of YOLOv5s."""
 
     def stage(c_in: int, depth: int) -> list[nn.Module]:
         inner = partial(Bottleneck, residual=True)
@@ -46,7 +46,7 @@ def csp_c3() -> Backbone:
 
 
 def csp_c2f() -> Backbone:
-    """YOLOv8s's, with a stage at stride 4 too."""
+    """Builds the CSPDarknet of YOLOv8s, with a stage at stride 4 too."""
 
     def stage(c_in: int, depth: int) -> nn.Sequential:
         block = C2f(2 * c_in, 2 * c_in, lambda width: Residual(double_conv(width)), depth)
@@ -83,21 +83,23 @@ def ghostnet() -> Backbone:
 
 
 def mobilenet_v3() -> Backbone:
-    """The small one, with hard swish and squeeze-excitation in every block."""
+    """Builds MobileNetV3-Small, with hard swish and squeeze-excitation in every block."""
     rows = [
         [(16, 2, 1, 3, 1), (24, 2, 4, 3, 2)],
         [(40, 2, 6, 5, 3), (48, 1, 3, 5, 2)],
         [(96, 2, 6, 5, 3)],
     ]
-    return _from_rows(Conv(3, 16, 3, 2, act=nn.Hardswish), rows, partial(_inverted, act=nn.Hardswish))
+    return _from_rows(
+        Conv(3, 16, 3, 2, act=nn.Hardswish), rows, partial(_inverted_residual, act=nn.Hardswish)
+    )
 
 
 def efficientnet_v2() -> Backbone:
-    """B0: fused blocks down to stride 8, then inverted ones."""
+    """Builds EfficientNetV2-B0: fused blocks down to stride 8, then inverted ones."""
 
     def block(c_in: int, c_out: int, stride: int, expansion: int, kernel: int) -> nn.Module:
         if c_out > 48:
-            return _inverted(c_in, c_out, stride, expansion, kernel, nn.SiLU)
+            return _inverted_residual(c_in, c_out, stride, expansion, kernel, nn.SiLU)
         hidden = c_in * expansion
         return nn.Sequential(
             Conv(c_in, hidden, kernel, stride, act=nn.SiLU), Conv(hidden, c_out, act=nn.Identity)
@@ -112,16 +114,18 @@ def efficientnet_v2() -> Backbone:
 
 
 def shufflenet_v2() -> Backbone:
-    """At 1x width."""
+    """Builds ShuffleNetV2 at 1x width."""
     stages = [
-        nn.Sequential(_Shuffle(c_in, c, 2), *(_Shuffle(c, c, 1) for _ in range(depth)))
+        nn.Sequential(_ShuffleUnit(c_in, c, 2), *(_ShuffleUnit(c, c, 1) for _ in range(depth)))
         for c_in, c, depth in ((24, 116, 3), (116, 232, 7), (232, 464, 3))
     ]
     stages[0].insert(0, nn.Sequential(Conv(3, 24, 3, 2), nn.MaxPool2d(3, 2, 1)))
     return Backbone(stages, (116, 232, 464))
 
 
-def _inverted(c_in: int, c_out: int, stride: int, expansion: int, kernel: int, act: Activation) -> nn.Module:
+def _inverted_residual(
+    c_in: int, c_out: int, stride: int, expansion: int, kernel: int, act: Activation
+) -> nn.Module:
     hidden = c_in * expansion
     return nn.Sequential(
         Conv(c_in, hidden, act=act),
@@ -144,7 +148,7 @@ def _from_rows(
     return Backbone(stages, tuple(own[-1][0] for own in rows))
 
 
-class _Shuffle(nn.Module):
+class _ShuffleUnit(nn.Module):
     """Half the channels are worked on, and then interleaved with the other half."""
 
     def __init__(self, c_in: int, c_out: int, stride: int) -> None:

@@ -29,7 +29,7 @@ class Network(nn.Module):
         return self.head(self.features(x))
 
     def features(self, x: Tensor) -> list[Tensor]:
-        """What the head sees, level by level."""
+        """Runs the backbone and the neck, and returns each level's feature map."""
         maps = []
         for stage in self.stages:
             x = stage(x)
@@ -51,7 +51,7 @@ class Network(nn.Module):
         return sum(self.operations(side_px).values()) / 1e9
 
     def operations(self, side_px: int) -> dict[nn.Module, float]:
-        """Two for each multiply-add of each convolution, for a square image."""
+        """Counts each convolution's FLOPs on a square image, at two for a multiply-add."""
         probe_px = 2 * STRIDE_PX
         counts: dict[nn.Module, float] = defaultdict(float)
 

@@ -22,7 +22,7 @@ IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
 class FrozenBackbone:
-    """Not a torch module, so that a teacher's state, its copies and its weights file all leave it out."""
+    """Holds the pretrained DINOv2. It is not a torch module, so it is never copied, trained or saved."""
 
     def __init__(self, name_or_folder: str) -> None:
         import transformers

@@ -43,7 +43,7 @@ class Model:
     spec: ModelSpec
 
     def with_classes(self, classes: tuple[str, ...]) -> "Model":
-        """The model, ready to fine-tune on these classes. A lone class is split into them, in place."""
+        """Readies the model to fine-tune on these classes. A lone class is split into them, in place."""
         if classes == self.spec.classes:
             return self
         if len(self.spec.classes) > 1:
@@ -56,7 +56,7 @@ class Model:
 
 
 def build_model(spec: ModelSpec) -> Model:
-    """A model with random weights."""
+    """Builds a model with random weights."""
     return Model(spec.design().build(len(spec.classes)), spec)
 
 
@@ -72,14 +72,14 @@ def transfer_weights(source: Network, target: Network) -> None:
 
 
 def save_weights(model: Model, path: Path) -> None:
-    """In fp16, which halves the file; variances can outgrow that type, so vectors stay as they are."""
+    """Saves the weights in fp16, which halves the file. Vectors stay fp32, as variances can overflow."""
     state = model.network.state_dict()
     tensors = {name: (t.half() if t.ndim > 1 else t).contiguous() for name, t in state.items()}
     write_whole(path, safetensors.torch.save(tensors, {METADATA_KEY: model.spec.model_dump_json()}))
 
 
 def read_tensors(path: Path) -> tuple[dict[str, Tensor], str]:
-    """A file's tensors, and our JSON in its metadata."""
+    """Returns a file's tensors, and the JSON in its metadata."""
     try:
         with safetensors.safe_open(path, "pt") as file:
             return safetensors.torch.load_file(path), (file.metadata() or {}).get(METADATA_KEY, "")
@@ -98,7 +98,7 @@ def find_weights(name_or_path: str) -> Path:
 
 
 def load_weights(path: Path, backbone: str | None = None) -> Model:
-    """`backbone` is a folder to read a teacher's backbone from, in place of the one that the file names."""
+    """Loads a model. `backbone` is a folder that replaces the backbone that a teacher's file names."""
     tensors, description = read_tensors(path)
     try:
         spec = ModelSpec.model_validate_json(description)
@@ -112,7 +112,7 @@ def load_weights(path: Path, backbone: str | None = None) -> Model:
 
 
 def load_for(name_or_path: str | Path, classes: tuple[str, ...]) -> Model:
-    """Shipped weights or a file, ready to fine-tune on these classes."""
+    """Loads shipped weights or a file, ready to fine-tune on these classes."""
     return load_weights(find_weights(str(name_or_path))).with_classes(classes)
 
 
@@ -130,5 +130,5 @@ def load_pruned_state(network: Network, tensors: dict[str, Tensor]) -> None:
 
 
 def to_device(network: Network, device: torch.device) -> Network:
-    """Channels-last is the layout that convolutions train fastest in, on CPUs and GPUs alike."""
+    """Moves a network, in the channels-last layout that convolutions train fastest in."""
     return network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]

@@ -30,7 +30,7 @@ def latency_budget(limit_ms: float, input_px: int, precision: str) -> Budget:
 
 
 def latency_ms(network: Network, input_px: int, precision: str) -> float:
-    """The exported graph's best processor time on one thread, which other load changes least."""
+    """Times the exported graph on one thread. It takes the least CPU time, which load changes least."""
     image = np.random.default_rng(0).integers(0, 256, (1, input_px, input_px, 3), np.uint8)
     graph = float_graph(network)
     if precision == "int8":

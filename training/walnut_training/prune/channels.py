@@ -18,7 +18,7 @@ from walnut_training.recipes.recipe import PruneBy
 BLOCK = 16  # Vector kernels work on this many channels at once, so removing fewer saves no time.
 
 
-class _Widthless(tp.BasePruningFunc):  # type: ignore[misc]
+class _NoOpPruner(tp.BasePruningFunc):  # type: ignore[misc]
     """Tells torch-pruning that ECA has no weights per channel. Otherwise it never prunes the layer before."""
 
     def prune_out_channels(self, layer: nn.Module, idxs: Sequence[int]) -> nn.Module:
@@ -43,15 +43,18 @@ def prune(
     """
     blocks = _least_important_first(network, by, backward)
     count = bisect_left(
-        range(len(blocks)), True, key=lambda n: budget.cost(_without(network, blocks[:n])) <= budget.limit
+        range(len(blocks)),
+        True,
+        key=lambda n: budget.cost(_remove_blocks(network, blocks[:n])) <= budget.limit,
     )
     if count == len(blocks):
         check_reach(network, budget)
-    return _without(network, blocks[:count])
+    return _remove_blocks(network, blocks[:count])
 
 
 def check_reach(network: Network, budget: Budget) -> None:
-    if (least := budget.cost(_without(network, _least_important_first(network, "l1")))) > budget.limit:
+    """Raises an error if the network is over the budget even at its narrowest."""
+    if (least := budget.cost(_remove_blocks(network, _least_important_first(network, "l1")))) > budget.limit:
         raise WalnutError(
             f"cannot prune to {budget.limit:g} {budget.unit}: the narrowest this network goes is {least:.3g}"
         )
@@ -82,7 +85,7 @@ def _least_important_first(
     return [(name, channels) for _, name, channels in sorted(ranked, key=lambda block: block[0])]
 
 
-def _without(network: Network, blocks: Sequence[Block]) -> Network:
+def _remove_blocks(network: Network, blocks: Sequence[Block]) -> Network:
     network, graph = _traced(network)
     for name in dict.fromkeys(name for name, _ in blocks):
         channels = [channel for owner, some in blocks if owner == name for channel in some]
@@ -91,16 +94,16 @@ def _without(network: Network, blocks: Sequence[Block]) -> Network:
 
 
 def _traced(network: Network) -> tuple[Network, tp.DependencyGraph]:
-    """A copy, and which of its layers depend on which."""
+    """Returns a copy of the network, and its dependency graph."""
     network = copy.deepcopy(network).cpu().eval().requires_grad_()
     example = torch.zeros(1, 3, 2 * STRIDE_PX, 2 * STRIDE_PX)
     return network, tp.DependencyGraph().build_dependency(
-        network, example, customized_pruners={ECA: _Widthless()}
+        network, example, customized_pruners={ECA: _NoOpPruner()}
     )
 
 
 def _groups(network: Network, graph: tp.DependencyGraph) -> Iterator[tuple[nn.Conv2d, tp.Group]]:
-    """Each set of layers that must lose channels together, with a convolution whose outputs number them."""
+    """Yields each group of layers that lose channels together, and the convolution that indexes them."""
     # A Ghost's channels come in pairs, so its group must be numbered by the half that it derives from.
     roots = [block.primary.conv for block in network.modules() if isinstance(block, Ghost)]
     roots += [block.conv for block in network.modules() if isinstance(block, Conv) and block.conv.groups == 1]

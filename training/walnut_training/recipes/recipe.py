@@ -27,16 +27,14 @@ class Augmentation(Table):
     sideways: Share = 0  # rows and columns swapped
     padded: Share = 0  # padded on the right or at the bottom, as the detector pads a picture
     zoom: float = Field(default=0.25, ge=0, le=0.9)  # scaled by 1 - zoom to 1 + zoom
-    shift: float = Field(
-        default=0.4, ge=0, le=0.5
-    )  # how far its chosen fruit is from the middle, in crop sides
+    shift: float = Field(default=0.4, ge=0, le=0.5)  # of the chosen fruit from the middle, in crop sides
     rotate_deg: float = Field(default=0, ge=0, le=180)
     perspective: float = Field(default=0, ge=0, le=0.3)  # the most that the scale changes from middle to edge
     mixup: Share = 0
     copy_paste: Share = 0
     rescale: Share = 0.2  # scaled so that fruit has any size in `fruit_px`
     fruit_px: tuple[PositiveFloat, PositiveFloat] = (8, 200)
-    harsh: Share = 0.25  # hard sun, deep shade, blur, noise, resampling, and blush turned green
+    harsh: Share = 0.25  # hard sun, deep shade, blur or sharpening, noise, and red fruit turned green
     rendered: Share = 0.1  # cut from rendered walnut canopies instead of photographs
 
     @model_validator(mode="after")
@@ -100,7 +98,7 @@ class Stage(Table):
     checks: PositiveInt = 4  # how many times the stage is exported and scored, the last at its end
 
     @model_validator(mode="after")
-    def _one_origin(self) -> Self:
+    def _check_combinations(self) -> Self:
         if (self.network is None) == (self.start is None):
             raise ValueError(f"stage {self.name} needs either `network` or `start`")
         if self.prune_to_gflops and self.prune_to_ms:

@@ -21,13 +21,12 @@ from walnut_edge.errors import WalnutError
 from walnut_edge.images import read_image
 from walnut_training.data.dataset import Split
 from walnut_training.data.example import Example
-from walnut_training.scoring.tally import LEAST_THRESHOLD, THRESHOLDS, Tally, choose_threshold, count_at_least
+from walnut_training.scoring.tally import MIN_THRESHOLD, THRESHOLDS, Tally, choose_threshold, count_at_least
 
 LOWEST_SCORE = 0.005  # Boxes that score less are left out of the precision-recall curve.
 MATCH_IOU = 0.5  # A box is right if it overlaps its label this much. It is the first of COCO's levels.
-SPARE_BOXES = (
-    300  # A picture keeps this many more boxes than the fullest has fruit, and all that could count.
-)
+# Boxes below `MIN_THRESHOLD` are cut off once a picture has this many more than the most fruit in any.
+SPARE_BOXES = 300
 CHUNK = 64  # A crowded picture is matched in parts of about this many fruit.
 
 Mask = NDArray[np.bool_]
@@ -120,11 +119,11 @@ def evaluate(detector: RuntimeDetector, split: Split, lowest_score: float = LOWE
         raise WalnutError("these images have no labelled fruit to score against")
     coco = _match(truth, found, max(len(split.classes), int(class_ids.max()) + 1))
     precision = np.ma.masked_less(coco.eval["precision"], 0)  # by IoU first; a class with no fruit is -1
-    matches, earned = np.full(len(found), -1), np.zeros(len(truth))
+    matches, matched_scores = np.full(len(found), -1), np.zeros(len(truth))
     for entry in filter(None, coco.evalImgs):  # COCO's ids start at 1, and 0 is no match.
         matches[np.array(entry["dtIds"], int) - 1] = entry["dtMatches"][0] - 1
-    earned[matches[matches >= 0]] = found.scores[matches >= 0]
-    truth = replace(truth, scores=earned)
+    matched_scores[matches[matches >= 0]] = found.scores[matches >= 0]
+    truth = replace(truth, scores=matched_scores)
     return Evaluation(split, truth, found, matches, float(precision[0].mean()), float(precision.mean()))
 
 
@@ -132,11 +131,11 @@ def _box_tables(
     detector: RuntimeDetector, examples: Sequence[Example], class_ids: NDArray[np.intp], lowest_score: float
 ) -> tuple[BoxTable, BoxTable]:
     """Runs the model, and returns the labels and its boxes."""
-    most = SPARE_BOXES + max(len(example.boxes) for example in examples)
+    max_boxes = SPARE_BOXES + max(len(example.boxes) for example in examples)
     truths, founds, first_chunk = [], [], 0
     for number, (size, result) in enumerate(_scan_all(detector, examples, lowest_score)):
         example = examples[number]
-        result = result.select((np.arange(len(result)) < most) | (result.scores >= LEAST_THRESHOLD))
+        result = result.select((np.arange(len(result)) < max_boxes) | (result.scores >= MIN_THRESHOLD))
         labelled, boxes = example.boxes * np.tile(size, 2), result.boxes.astype(float)
         own, theirs = (first_chunk + chunk for chunk in _chunks(labelled, boxes))
         first_chunk += len(labelled) // CHUNK + 1

@@ -38,7 +38,9 @@ def explain_miss(result: Evaluation, row: int) -> Mistake:
     else:
         cause = "The box fits badly" if overlaps[best] < MATCH_IOU else "The box has another class"
     shown = list(dict.fromkeys([best, *np.flatnonzero(is_own)]))
-    detail = "; ".join(f"score {_cut(found.scores[near[n]])}, IoU {_cut(overlaps[n])}" for n in shown)
+    detail = "; ".join(
+        f"score {_round_down(found.scores[near[n]])}, IoU {_round_down(overlaps[n])}" for n in shown
+    )
     return Mistake(*place, found.corners[near[shown]], cause, detail)
 
 
@@ -48,7 +50,7 @@ def explain_wrong_box(result: Evaluation, row: int) -> Mistake:
     near, overlaps = _overlapping(truth, found.images[row], found.corners[row])
     image, score, box = int(found.images[row]), float(found.scores[row]), found.corners[[row]]
     if not len(near):
-        return Mistake(image, score, truth.corners[near], box, "No label", f"score {_cut(score)}")
+        return Mistake(image, score, truth.corners[near], box, "No label", f"score {_round_down(score)}")
     label, overlap = near[overlaps.argmax()], overlaps.max()
     if overlap < MATCH_IOU:
         cause = "The box fits badly"
@@ -57,7 +59,12 @@ def explain_wrong_box(result: Evaluation, row: int) -> Mistake:
     else:
         cause = "A second box on one fruit"
     return Mistake(
-        image, score, truth.corners[[label]], box, cause, f"score {_cut(score)}, IoU {_cut(overlap)}"
+        image,
+        score,
+        truth.corners[[label]],
+        box,
+        cause,
+        f"score {_round_down(score)}, IoU {_round_down(overlap)}",
     )
 
 
@@ -70,6 +77,6 @@ def _overlapping(
     return rows[overlaps >= NEAR_IOU], overlaps[overlaps >= NEAR_IOU]
 
 
-def _cut(value: float) -> str:
+def _round_down(value: float) -> str:
     """Formats a value rounded down, so that one just under a limit does not seem to reach it."""
     return f"{int(100 * value + 1e-6) / 100:.2f}" if value >= 0.01 else "under 0.01"

@@ -21,10 +21,10 @@ from walnut_training.scoring.evaluate import BoxTable, Evaluation
 from walnut_training.scoring.mistakes import Mistake, explain_miss, explain_wrong_box
 from walnut_training.scoring.tally import THRESHOLDS
 
-MOST_SHOWN = 400  # of each kind of mistake, which keeps the file to about 10 MB
+MAX_SHOWN = 400  # of each kind of mistake, which keeps the file to about 10 MB
 CROP_PX = 320  # A smaller crop keeps its own resolution.
 CROP_CONTEXT = 2.2  # A crop's side, in sides of the boxes that it shows.
-LEAST_CROP_PX = 48
+MIN_CROP_PX = 48
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000", "#888")
 
 
@@ -80,7 +80,7 @@ def page(model: str, result: Evaluation, threshold: float) -> bytes:
 
 
 def _shortlist(boxes: BoxTable, worst_first: NDArray[np.intp], at_opening: NDArray[np.bool_]) -> list[int]:
-    """Keeps `MOST_SHOWN` rows, in their order.
+    """Keeps `MAX_SHOWN` rows, in their order.
 
     Those that are mistakes when the page opens are kept first, and are spread over the pictures.
     """
@@ -89,7 +89,7 @@ def _shortlist(boxes: BoxTable, worst_first: NDArray[np.intp], at_opening: NDArr
     for image in boxes.images[worst_first].tolist():
         turns.append(taken[image])
         taken[image] += 1
-    kept = np.lexsort((np.array(turns), ~at_opening[worst_first]))[:MOST_SHOWN]
+    kept = np.lexsort((np.array(turns), ~at_opening[worst_first]))[:MAX_SHOWN]
     return list(worst_first[np.sort(kept)].tolist())
 
 
@@ -107,7 +107,7 @@ def _cards(result: Evaluation, mistakes: Sequence[Mistake]) -> list[Card]:
 def _card(mistake: Mistake, name: str, bgr: NDArray[np.uint8]) -> Card:
     corners = np.vstack([mistake.labels, mistake.boxes]).reshape(-1, 2)
     x, y = ((corners.min(axis=0) + corners.max(axis=0)) / 2).round().astype(int).tolist()
-    side = min(max(round(CROP_CONTEXT * np.ptp(corners, axis=0).max()), LEAST_CROP_PX), max(bgr.shape[:2]))
+    side = min(max(round(CROP_CONTEXT * np.ptp(corners, axis=0).max()), MIN_CROP_PX), max(bgr.shape[:2]))
     # The square moves to stay inside the picture, and is padded with black only where it cannot.
     left, top = (
         max(min(at - side // 2, end - side), 0) for at, end in ((x, bgr.shape[1]), (y, bgr.shape[0]))

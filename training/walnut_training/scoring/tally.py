@@ -6,13 +6,13 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-LEAST_THRESHOLD = 0.05
-THRESHOLDS = np.arange(round(100 * LEAST_THRESHOLD), 96) / 100  # those that a model may be given
+MIN_THRESHOLD = 0.05
+THRESHOLDS = np.arange(round(100 * MIN_THRESHOLD), 96) / 100  # those that a model may be given
 F1_SLACK = 1.0  # points
 # On a few pictures, F1 peaks almost anywhere by chance, so a threshold far from the usual one has to win
 # clearly. One that is 0.3 away must gain 20 points of F1 on 20 fruit, 2 points on 100, and nothing on 200.
 USUAL_THRESHOLD = 0.5
-PULL = 5000
+PRIOR_WEIGHT = 5000
 PLENTY_OF_FRUIT = 200
 FOLDS = 10
 
@@ -53,8 +53,8 @@ def choose_threshold(tally: Tally) -> float:
     """
     if not (fruit := int(tally.fruit.sum())):
         return USUAL_THRESHOLD
-    pull = PULL * max(1 / fruit - 1 / PLENTY_OF_FRUIT, 0)
-    merit = tally.f1() - pull * (THRESHOLDS - USUAL_THRESHOLD) ** 2
+    prior_weight = PRIOR_WEIGHT * max(1 / fruit - 1 / PLENTY_OF_FRUIT, 0)
+    merit = tally.f1() - prior_weight * (THRESHOLDS - USUAL_THRESHOLD) ** 2
     return float(THRESHOLDS[merit >= merit.max() - F1_SLACK][0])
 
 

@@ -28,7 +28,7 @@ class RowResult:
 
 
 def measure(rows: dict[str, PaperRow], seeds: Sequence[dict[str, Path]], data: Dataset) -> list[RowResult]:
-    """From each seed's model files. The first seed's are timed, in turns."""
+    """Reads each row's score from every seed's model file, and times the first seed's models in turns."""
     detectors = {path: Detector(path, TIMED_THREADS) for path in {seeds[0][name] for name in rows}}
     subjects = {path: Subject(path.stem, TIMED_THREADS, each.detect) for path, each in detectors.items()}
     images = [read_image(example.path) for example in data.val.examples[:2]]

@@ -33,7 +33,10 @@ class Study(Recipe):
         return self
 
     def recipe(self, seed: int, epochs: int | None = None, crop_px: int | None = None) -> Recipe:
-        """Stages equally far from random weights see the same crops, so that rows differ less by luck."""
+        """Builds one seed's recipe.
+
+        Stages at the same depth of `start` share a seed, so that rows differ less by luck.
+        """
         budget = {key: value for key, value in {"epochs": epochs, "crop_px": crop_px}.items() if value}
         stages: dict[str, Stage] = {}
         for stage in self.stages:

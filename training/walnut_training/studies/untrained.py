@@ -16,7 +16,7 @@ from walnut_training.train.start import starting_model
 
 
 def untrained_files(recipe: Recipe, data: Dataset, folder: Path) -> dict[str, Path]:
-    """Each stage's exported model. Stages with the same network share a file."""
+    """Exports each stage's model, and returns the files. Stages with the same network share a file."""
     pool = Pool(
         [PhotographSet(data.train[:: max(len(data.train) // 16, 1)])],
         [],
@@ -38,9 +38,9 @@ def untrained_files(recipe: Recipe, data: Dataset, folder: Path) -> dict[str, Pa
         start = models.get(stage.start) or load_for(stage.start, data.classes) if stage.start else None
         model = starting_model(stage, start, data.classes, recipe.input_px)
         if stage.network or stage.variant:
-            _settle_norms(model.network, small, pool)
+            _calibrate_batch_norms(model.network, small, pool)
         if (network := pruned_for(small, model.network, pool, recipe.input_px)) is not model.network:
-            _settle_norms(network, small, pool)
+            _calibrate_batch_norms(network, small, pool)
             model = Model(network, model.spec)
         models[stage.name], files[stage.name] = model, folder / f"{stage.name}.onnx"
         export_unscored(model, data, files[stage.name], stage.precision)
@@ -48,7 +48,7 @@ def untrained_files(recipe: Recipe, data: Dataset, folder: Path) -> dict[str, Pa
 
 
 @torch.no_grad()
-def _settle_norms(network: Network, stage: Stage, pool: Pool) -> None:
+def _calibrate_batch_norms(network: Network, stage: Stage, pool: Pool) -> None:
     """Fit the batch norms to one batch. Random activations would fade to denormal numbers, which are slow."""
     torch.optim.swa_utils.update_bn([make_batch(pool, BatchSettings.of(stage), 0)[0]], network)
     network.eval()

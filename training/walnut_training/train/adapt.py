@@ -27,7 +27,7 @@ from walnut_training.train.run_folder import StageFolder
 NAME = "adapted"
 BATCH = 16
 # Few pictures are soon learnt by heart, and very many would take a CPU all day.
-CROPS_A_PICTURE, LEAST_STEPS, MOST_STEPS = 100, 600, 4000
+CROPS_PER_PICTURE, MIN_STEPS, MAX_STEPS = 100, 600, 4000
 # On few pictures, mixing some of the old weights back in keeps the model from forgetting.
 FEW_PICTURES, BLEND_BACK = 500, 0.35
 
@@ -65,7 +65,7 @@ def adapt(
     model = load_weights(weights)
     spec = model.spec
     pictures = tile_count(data.train, spec.input_px, spec.fruit_px)
-    steps = steps or min(max(pictures * CROPS_A_PICTURE // BATCH, LEAST_STEPS), MOST_STEPS)
+    steps = steps or min(max(pictures * CROPS_PER_PICTURE // BATCH, MIN_STEPS), MAX_STEPS)
     stage = Stage(
         name=NAME,
         start=start if is_shipped(start) else str(weights.resolve()),

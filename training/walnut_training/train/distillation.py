@@ -9,11 +9,11 @@ from torch.nn import functional
 from walnut_edge.detect.contract import Level, priors
 from walnut_training.train.loss import BOX_WEIGHT, alpha_ciou, decode
 
-CONFIDENT = 0.05  # Below this score, the teacher's box is not worth copying.
+MIN_TEACHER_SCORE = 0.05  # Below this score, the teacher's box is not worth copying.
 
 
 def can_teach(teacher: Sequence[Level], student: Sequence[Level]) -> bool:
-    """Whether each level of the student has the teacher's cells, and either its anchors or only one."""
+    """Checks that each student level has the teacher's stride, and either its anchors or a single one."""
     return len(teacher) == len(student) and all(
         theirs == own or (theirs.stride_px == own.stride_px and len(own.anchors_px) == 1)
         for theirs, own in zip(teacher, student, strict=True)
@@ -28,13 +28,15 @@ class TeacherTargets:
     ) -> None:
         self._priors = torch.from_numpy(priors(teacher, crop_px, crop_px)).to(device)
         self._sizes = [len(priors((level,), crop_px, crop_px)) for level in teacher]
-        self._rivals = [len(a.anchors_px) // len(b.anchors_px) for a, b in zip(teacher, student, strict=True)]
+        self._anchor_ratios = [
+            len(a.anchors_px) // len(b.anchors_px) for a, b in zip(teacher, student, strict=True)
+        ]
 
     def __call__(self, logits: Tensor, offsets: Tensor) -> tuple[Tensor, Tensor]:
-        """Where the student has one anchor a cell, it copies the teacher's most confident."""
+        """Where the student has one anchor per cell, picks the teacher's most confident anchor there."""
         rows, chosen = torch.cat([logits, decode(offsets, self._priors)], -1), []
-        for level, rivals in zip(rows.split(self._sizes, 1), self._rivals, strict=True):
-            cells = level.unflatten(1, (-1, rivals))  # (B, the student's priors, rivals, classes + 4)
+        for level, anchors in zip(rows.split(self._sizes, 1), self._anchor_ratios, strict=True):
+            cells = level.unflatten(1, (-1, anchors))  # (B, the student's priors, anchors, classes + 4)
             best = cells[..., :-4].amax(-1, keepdim=True).argmax(2, keepdim=True)
             chosen.append(cells.take_along_dim(best, 2).squeeze(2))
         rows = torch.cat(chosen, 1)
@@ -42,27 +44,27 @@ class TeacherTargets:
 
 
 def logit_loss(
-    student: tuple[Tensor, Tensor], targets: tuple[Tensor, Tensor], own_priors: Tensor, temperature: float
+    student: tuple[Tensor, Tensor], targets: tuple[Tensor, Tensor], student_priors: Tensor, temperature: float
 ) -> Tensor:
     """KL divergence of softened scores, plus CIoU to the teacher's boxes; on the detection loss's scale."""
-    (logits, offsets), (taught_logits, taught_boxes) = student, targets
-    soft = (taught_logits / temperature).sigmoid()
+    (logits, offsets), (teacher_logits, teacher_boxes) = student, targets
+    soft = (teacher_logits / temperature).sigmoid()
     cross_entropy, entropy = (
         functional.binary_cross_entropy_with_logits(x / temperature, soft, reduction="sum")
-        for x in (logits, taught_logits)
+        for x in (logits, teacher_logits)
     )
-    confidence = taught_logits.amax(-1).sigmoid()
-    crop, index = torch.nonzero(confidence > CONFIDENT, as_tuple=True)
+    confidence = teacher_logits.amax(-1).sigmoid()
+    crop, index = torch.nonzero(confidence > MIN_TEACHER_SCORE, as_tuple=True)
     weight = confidence[crop, index]
-    boxes = decode(offsets[crop, index], own_priors[index])
-    box_loss = (alpha_ciou(boxes, taught_boxes[crop, index], 1)[0] * weight).sum()
+    boxes = decode(offsets[crop, index], student_priors[index])
+    box_loss = (alpha_ciou(boxes, teacher_boxes[crop, index], 1)[0] * weight).sum()
     return (temperature**2 * (cross_entropy - entropy) + BOX_WEIGHT * box_loss) / weight.sum().clamp_min(
         len(logits)
     )
 
 
 def feature_loss(student: Sequence[Tensor], teacher: Sequence[Tensor]) -> Tensor:
-    """How differently the two spread their features' energy over each level's cells.
+    """Attention transfer: the squared distance between the two networks' maps of feature energy.
 
     Energy is summed over channels, so a pruned student needs no extra layers to match its teacher's widths.
     """

@@ -26,7 +26,7 @@ class Job:
     teacher: Network | None
     checkpoint: bytes | None
     teacher_labels: list[Tensor] | None
-    data: str  # the fingerprint of the leader's `train`
+    data_fingerprint: str  # of the leader's training pictures
 
 
 @contextmanager

@@ -24,7 +24,7 @@ class Ema:
 
 @torch.no_grad()
 def blended(tuned: Network, start: Network, share: float) -> Network:
-    """A copy of `tuned` with this share of `start` mixed in, which undoes some overfitting."""
+    """Returns a copy of `tuned` with this share of `start` mixed in, which undoes some overfitting."""
     mixed = copy.deepcopy(tuned)
     for own, earlier in zip(_float_tensors(mixed), _float_tensors(start), strict=True):
         own.lerp_(earlier.to(own), share)

@@ -33,14 +33,14 @@ PRINT_EVERY_S = 2
 
 
 class Fit:
-    """One stage's training. It resumes from `checkpoint` if that file exists."""
+    """Trains one stage's network, resuming from `checkpoint` if that file exists."""
 
     def __init__(
         self, network: Network, teacher: Network | None, stage: Stage, pool: Pool, checkpoint: Path
     ) -> None:
         self._stage, self._pool, self._checkpoint = stage, pool, checkpoint
-        self._steps_an_epoch = math.ceil(pool.photographs / stage.batch)
-        self._batches = replace(BatchSettings.of(stage), size=stage.batch // distributed.world_size())
+        self._steps_per_epoch = math.ceil(pool.photographs / stage.batch)
+        self._batch_settings = replace(BatchSettings.of(stage), size=stage.batch // distributed.world_size())
         self._network, average = copy.deepcopy(network), copy.deepcopy(network)
         saved = load_checkpoint(checkpoint) if checkpoint.exists() else None
         if saved:
@@ -94,10 +94,12 @@ class Fit:
             self._epoch(number)
 
     def _epoch(self, number: int) -> dict[str, float]:
-        steps = range((number - 1) * self._steps_an_epoch, number * self._steps_an_epoch)
+        steps = range((number - 1) * self._steps_per_epoch, number * self._steps_per_epoch)
         shown = steps if distributed.rank() else with_progress(steps, self._stage.name, "step")
-        seen = [self._step(step) for step in shown]
-        losses = {name: float(torch.stack([terms[name] for terms in seen]).mean()) for name in seen[0]}
+        step_losses = [self._step(step) for step in shown]
+        losses = {
+            name: float(torch.stack([terms[name] for terms in step_losses]).mean()) for name in step_losses[0]
+        }
         if not all(map(math.isfinite, losses.values())):
             raise WalnutError(f"stage {self._stage.name} diverged in epoch {number}: lower its learning_rate")
         return losses
@@ -105,21 +107,24 @@ class Fit:
     def _step(self, step: int) -> dict[str, Tensor]:
         stage = self._stage
         images, targets = make_batch(
-            self._pool, self._batches, step * distributed.world_size() + distributed.rank()
+            self._pool, self._batch_settings, step * distributed.world_size() + distributed.rank()
         )
         outputs, features = self._student(images)
         terms = self._loss(outputs[0], outputs[1], targets)
         if self._teacher and stage.distil:
-            taught, taught_features = self._teacher(images)
+            teacher_outputs, teacher_features = self._teacher(images)
             if stage.distil.kind == "logit":
                 term = logit_loss(
-                    outputs, self._teacher_targets(*taught), self._loss.priors, stage.distil.temperature
+                    outputs,
+                    self._teacher_targets(*teacher_outputs),
+                    self._loss.priors,
+                    stage.distil.temperature,
                 )
             else:
-                term = feature_loss(features, taught_features)
+                term = feature_loss(features, teacher_features)
             terms["distil"] = stage.distil.weight * term
         torch.autograd.backward(list(terms.values()))
-        self._optimiser.step(step, stage.epochs * self._steps_an_epoch)
+        self._optimiser.step(step, stage.epochs * self._steps_per_epoch)
         self.ema.update(step)
         return {name: term.detach() for name, term in terms.items()}
 

@@ -21,7 +21,7 @@ class History(BaseModel):
     scored_on: str = ""  # the fingerprint of `val`
 
     def progress(self, epochs: int) -> str:
-        """A line about the last epoch."""
+        """Formats the last epoch's losses, the time left and any score as one line."""
         last, recent = self.epochs[-1], self.epochs[-10:]
         minutes = sum(epoch.seconds for epoch in recent) / len(recent) * (epochs - len(self.epochs)) / 60
         parts = [f"{name} {value:.3f}" for name, value in last.losses.items()]

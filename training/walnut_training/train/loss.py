@@ -11,7 +11,8 @@ from walnut_edge.detect.contract import Level, priors
 EPSILON = 1e-7
 MAX_ANCHOR_RATIO = 3.0  # An anchor this much larger or smaller than a fruit is not assigned to it.
 BOX_WEIGHT = 2.0
-# The power of IoU that ranks a fruit's candidates, and the IoU that earns the best of them a score of 1.
+# For each label assignment: the power of IoU that ranks a fruit's candidate priors, and the IoU at which
+# the best of them gets a target score of 1.
 # A pixel's error costs a small nut much of its IoU, so `sharp` stops asking for more at 0.7.
 ASSIGNMENTS = {"soft": (2, 1.0), "sharp": (5, 0.7)}
 
@@ -57,12 +58,12 @@ class DetectionLoss:
             rows += [(first + anchor, level.stride_px, cells, anchors) for anchor in range(anchors)]
             first += cells * cells * anchors
         self._grids = torch.tensor(rows, device=device).T[..., None]  # (4, A, 1)
-        self._square = torch.tensor([[0, 0], [1, 0], [0, 1], [1, 1]], device=device)
+        self._cell_offsets = torch.tensor([[0, 0], [1, 0], [0, 1], [1, 1]], device=device)
 
     def __call__(self, logits: Tensor, offsets: Tensor, targets: Tensor) -> dict[str, Tensor]:
-        """The score and box losses, for targets (M, 7): crop, x1, y1, x2, y2, class, confidence.
+        """Returns the score and box losses for targets (M, 7): crop, x1, y1, x2, y2, class, confidence.
 
-        Confidence scales the score that is asked for. At 0, the fruit is masked: no score is wrong there.
+        Confidence scales the target score. At 0 the fruit is ignored: its priors add nothing to the loss.
         """
         boxes, confidence = targets[:, None, 1:5], targets[:, 6:]
         index, allowed = self._candidates(boxes)  # (M, K) each
@@ -81,25 +82,27 @@ class DetectionLoss:
             aligned = logits[crop, index, class_id].sigmoid().sqrt() * iou**self._iou_power
             fit = (iou.amax(1, keepdim=True) / self._full_iou).clamp_max(1) * confidence
             quality = aligned / aligned.amax(1, keepdim=True).clamp_min(1e-20) * fit
-            wanted = torch.zeros_like(logits).index_put((crop, index, class_id), quality, accumulate=True)
+            target_scores = torch.zeros_like(logits).index_put(
+                (crop, index, class_id), quality, accumulate=True
+            )
             total = quality.sum().clamp_min(len(logits))
             masked = allowed & (confidence == 0)
-            counted = torch.ones_like(logits)
-            counted[crop[masked], index[masked]] = 0
-            counted[wanted > 0] = 1
+            score_weights = torch.ones_like(logits)
+            score_weights[crop[masked], index[masked]] = 0
+            score_weights[target_scores > 0] = 1
 
         score_loss = functional.binary_cross_entropy_with_logits(
-            logits, wanted.clamp_max(1), counted, reduction="sum"
+            logits, target_scores.clamp_max(1), score_weights, reduction="sum"
         )
         return {"score": score_loss / total, "box": BOX_WEIGHT * (box_loss * quality).sum() / total}
 
     def _candidates(self, boxes: Tensor) -> tuple[Tensor, Tensor]:
-        """For (M, 1, 4) boxes: every anchor of each level's four nearest cells, and which are allowed."""
+        """Returns the priors in each level's four cells nearest to (M, 1, 4) boxes, and which fit in size."""
         first, stride, cells, anchors = self._grids
         centre, size = (boxes[..., :2] + boxes[..., 2:]) / 2, boxes[..., 2:] - boxes[..., :2]
-        cell = (centre / stride - 0.5).floor().long()[:, :, None] + self._square  # (M, A, 4, 2)
+        cell = (centre / stride - 0.5).floor().long()[:, :, None] + self._cell_offsets  # (M, A, 4, 2)
         on_grid = ((cell >= 0) & (cell < cells[..., None])).all(-1)
         index = torch.where(on_grid, first + (cell[..., 1] * cells + cell[..., 0]) * anchors, 0).flatten(1)
-        misfit = (size.amax(-1) / self.priors[index, 2:4].amax(-1)).log().abs()
-        misfit = torch.where(on_grid.flatten(1), misfit, math.inf)
-        return index, misfit <= misfit.amin(1, keepdim=True).clamp_min(math.log(MAX_ANCHOR_RATIO))
+        size_error = (size.amax(-1) / self.priors[index, 2:4].amax(-1)).log().abs()
+        size_error = torch.where(on_grid.flatten(1), size_error, math.inf)
+        return index, size_error <= size_error.amin(1, keepdim=True).clamp_min(math.log(MAX_ANCHOR_RATIO))

@@ -45,12 +45,13 @@ def orthogonalise(updates: Tensor) -> Tensor:
 
 
 class Optimiser:
-    """`muon` is Muon for the dense hidden convolutions and AdamW for the rest. The others take everything."""
+    """Updates a network's weights. `muon` uses Muon for dense hidden convolutions, and AdamW elsewhere."""
 
     def __init__(self, network: nn.Module, settings: OptimiserSettings) -> None:
         self._network, self._settings = network, settings
         convs = [block.conv for block in network.modules() if isinstance(block, Conv)]
         convs += [block for block in network.modules() if isinstance(block, DeformableConv)]
+        # Muon is for hidden layers, so the first convolution is left out.
         dense = [conv.weight for conv in convs[1:] if conv.groups == 1 and settings.optimiser == "muon"]
         self._velocity: dict[Tensor, Tensor] = {weight: torch.zeros_like(weight) for weight in dense}
         self._same_shapes: dict[torch.Size, list[Tensor]] = {}  # These are orthogonalised together.

@@ -13,22 +13,25 @@ from walnut_training.train.start import starting_model
 
 
 def check_recipe(recipe: Recipe, classes: tuple[str, ...], started: Collection[str] = ()) -> None:
-    """Builds each stage's network, at its width before any pruning. Started stages have passed already."""
+    """Builds each stage's network, and raises an error if the stage could not run.
+
+    The pruning budgets of `started` stages are not checked again.
+    """
     models: dict[str, Model] = {}
-    ceilings: dict[str, dict[str, float]] = {}  # what earlier pruning brings each stage under, by unit
+    pruned_to: dict[str, dict[str, float]] = {}  # by stage and unit: the budgets that it has been pruned to
 
     processes = distributed.world_size()
 
-    def known(name: str) -> Model:
+    def find_model(name: str) -> Model:
         return models.get(name) or load_for(name, classes)
 
     for stage in recipe.stages:
-        start = known(stage.start) if stage.start else None
+        start = find_model(stage.start) if stage.start else None
         model = starting_model(stage, start, classes, recipe.input_px)
-        models[stage.name], ceilings[stage.name] = model, dict(ceilings.get(str(stage.start), {}))
+        models[stage.name], pruned_to[stage.name] = model, dict(pruned_to.get(str(stage.start), {}))
         try:
             if stage.distil and not can_teach(
-                known(stage.distil.teacher).network.levels, model.network.levels
+                find_model(stage.distil.teacher).network.levels, model.network.levels
             ):
                 raise WalnutError(f"its teacher {stage.distil.teacher} has a different head")
             if stage.fill_labels and stage.fill_labels.teacher not in models:
@@ -45,10 +48,10 @@ def check_recipe(recipe: Recipe, classes: tuple[str, ...], started: Collection[s
                 if not model.spec.design().prunable:
                     raise WalnutError(f"this {model.spec.network} has blocks that pruning cannot follow")
                 if stage.name not in started:
-                    cost = ceilings[stage.name].get(budget.unit) or budget.cost(model.network)
+                    cost = pruned_to[stage.name].get(budget.unit) or budget.cost(model.network)
                     if cost <= budget.limit:
                         raise WalnutError(f"nothing to prune, at {cost:.3g} {budget.unit} already")
                     check_reach(model.network, budget)
-                ceilings[stage.name][budget.unit] = budget.limit
+                pruned_to[stage.name][budget.unit] = budget.limit
         except WalnutError as error:
             raise WalnutError(f"stage {stage.name}: {error}") from None

@@ -22,7 +22,7 @@ def budget_of(stage: Stage, input_px: int) -> Budget | None:
 
 
 def pruned_for(stage: Stage, network: Network, pool: Pool, input_px: int) -> Network:
-    """A pruned copy of the network, or the network itself if the stage has no budget."""
+    """Returns a pruned copy of the network, or the network itself if the stage has no budget."""
     if budget := budget_of(stage, input_px):
         return prune(
             network, budget, stage.prune_by, lambda traced: accumulate_gradients(traced, stage, pool)
@@ -31,7 +31,7 @@ def pruned_for(stage: Stage, network: Network, pool: Pool, input_px: int) -> Net
 
 
 def accumulate_gradients(network: Network, stage: Stage, pool: Pool) -> None:
-    """Leaves in a network on the CPU the gradients of the detection loss over a few batches."""
+    """Backpropagates the detection loss of a few batches through a network that is on the CPU."""
     loss = DetectionLoss(
         network.levels, stage.crop_px, torch.device("cpu"), stage.iou_alpha, stage.assignment
     )

@@ -13,7 +13,7 @@ COLUMNS = ("stage", "epochs", "minutes", "parameters", "GFLOPs", "type", "P", "R
 
 
 def mix_summary(data: TrainingData) -> str:
-    """A line with each set's share of the crops that come from photographs."""
+    """Formats a line with each set's share of the crops that come from photographs."""
     weights = [data.settings_of(split).weight for split in data.sets]
     shares = (
         f"{split.name} {weight / sum(weights):.0%}" for split, weight in zip(data.sets, weights, strict=True)
@@ -27,7 +27,7 @@ def write_report(histories: dict[str, History], folder: Path) -> None:
 
 
 def stage_table(histories: dict[str, History]) -> str:
-    """Markdown, with a row for each stage that has been exported."""
+    """Formats a Markdown table, with a row for each stage that has been exported."""
     rows: list[tuple[str, ...]] = [COLUMNS]
     for name, history in histories.items():
         for label, epochs, info in (
@@ -43,7 +43,7 @@ def stage_table(histories: dict[str, History]) -> str:
 
 
 def stage_warnings(histories: dict[str, History]) -> Iterator[str]:
-    """A warning for each stage that is useless, or worse than the model that it fine-tuned."""
+    """Yields a warning for each stage that is useless, or worse than the model that it fine-tuned."""
     for name, history in histories.items():
         before, after = (info.accuracy if info else None for info in (history.start, history.exported))
         if after and not after.recall:

@@ -25,7 +25,7 @@ class Run:
         self._histories: dict[str, History] = {}
 
     def finish(self) -> dict[str, History]:
-        """Trains and exports every stage that has not been."""
+        """Trains and exports every unfinished stage, and returns each stage's history."""
         main = self._data.main
         folders = {stage.name: StageFolder(self._folder, stage.name) for stage in self._recipe.stages}
         check_recipe(self._recipe, main.classes, [name for name in folders if folders[name].started])
@@ -46,33 +46,35 @@ class Run:
         return self._histories
 
     def _settings(self, stage: Stage) -> dict[str, Any]:
-        """Everything that decides a stage's weights."""
+        """Returns everything that decides a stage's weights, which must not change on resuming."""
         names = [stage.start, *(part.teacher for part in (stage.distil, stage.fill_labels) if part)]
         files = [self._find_weights(name) for name in names if name]
         return {
             **stage.model_dump(mode="json", exclude={"checks", "precision", "threshold"}),
             **self._recipe.model_dump(include={"input_px", "scenes", "sets"}),
             "data": self._data.fingerprint,
-            # Shipped weights change with a release, which must not strand a run.
+            # Shipped weights are left out, so that a run can resume after an upgrade replaces them.
             "weights": [sha256(file) for file in files if file.parent != MODELS_DIR],
         }
 
     def _export_if_outdated(self, stage: Stage, folder: StageFolder, history: History) -> None:
-        val, last = fingerprint(self._data.main.val.examples), history.exported
+        val_fingerprint, last = fingerprint(self._data.main.val.examples), history.exported
         # Loaded from its file, so that `walnut export` gives the same model again.
         model = load_weights(folder.weights)
         has_file = folder.model.exists() or model.spec.network == "teacher"
-        same_kind = last and last.precision == stage.precision and stage.threshold in (None, last.threshold)
-        if has_file and same_kind and history.scored_on == val:
+        same_settings = (
+            last and last.precision == stage.precision and stage.threshold in (None, last.threshold)
+        )
+        if has_file and same_settings and history.scored_on == val_fingerprint:
             return
         history.exported = score_model(model, self._data, folder.model, stage.precision, stage.threshold)
         if self._score_start and stage.start and stage.start not in self._histories:
             history.start = score_model(load_for(stage.start, self._data.main.classes), self._data)
-        history.scored_on = val
+        history.scored_on = val_fingerprint
         write_whole(folder.history, history.model_dump_json().encode())
 
     def _find_weights(self, name: str) -> Path:
-        """An earlier stage's weights, or else shipped weights or a file."""
+        """Finds an earlier stage's weights, or else shipped weights or a file."""
         return StageFolder(self._folder, name).weights if name in self._histories else find_weights(name)
 
     def _report(self, name: str, history: History) -> None:

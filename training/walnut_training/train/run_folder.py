@@ -14,7 +14,7 @@ from walnut_edge.labels.folder import RUN_LOCK
 from walnut_training.recipes.recipe import Stage
 from walnut_training.train.history import History
 
-# Settings that folders of earlier releases lack, and that cannot be assumed to have had their defaults.
+# Earlier releases did not record these settings, so a folder that lacks them is taken to match.
 _ONCE_UNRECORDED = ("blend_back", "weights")
 
 

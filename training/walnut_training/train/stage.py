@@ -15,12 +15,7 @@ from walnut_edge.errors import WalnutError
 from walnut_training.data.training_data import TrainingData
 from walnut_training.export.onnx_file import export, with_scores
 from walnut_training.nets.network import Network
-from walnut_training.nets.weights import (
-    Model,
-    load_for,
-    load_weights,
-    save_weights,
-)
+from walnut_training.nets.weights import Model, load_for, load_weights, save_weights
 from walnut_training.recipes.recipe import FillLabels, Stage
 from walnut_training.scoring.evaluate import evaluate
 from walnut_training.train import distributed
@@ -33,7 +28,8 @@ from walnut_training.train.start import starting_model
 from walnut_training.train.teacher_labels import missing_labels, torch_detector
 
 FindWeights = Callable[[str], Path]  # from the name of an earlier stage, of shipped weights or of a file
-MAX_BLEND_LOSS = 5.0  # points of mAP50 on training pictures, which always favour the weights fitted to them
+# In points of mAP50. It is generous because training pictures always favour the unblended weights.
+MAX_BLEND_LOSS = 5.0
 BLEND_CHECK_PICTURES = 32
 
 
@@ -44,13 +40,13 @@ def train_stage(
     find_weights: FindWeights,
     report: Callable[[History], None],
 ) -> History:
-    """Calls `report` at each check along the way."""
+    """Trains a stage and saves its weights. It calls `report` at each check along the way."""
     input_px, pool = data.recipe.input_px, data.pool
     labels = _teacher_labels(stage.fill_labels, data, find_weights) if stage.fill_labels else None
     pool = pool.with_teacher_labels(labels) if labels else pool
     torch.manual_seed(stage.seed)
-    model = _start(stage, data, find_weights)
-    resumed = folder.checkpoint.exists()  # Its checkpoint holds the pruned widths.
+    model = _starting_model(stage, data, find_weights)
+    resumed = folder.checkpoint.exists()  # A checkpoint is pruned already.
     network = model.network if resumed else pruned_for(stage, model.network, pool, input_px)
     teacher = (
         load_for(find_weights(stage.distil.teacher), data.main.classes).network if stage.distil else None
@@ -59,20 +55,20 @@ def train_stage(
         saved = folder.checkpoint.read_bytes() if resumed else None
         distributed.send(distributed.Job(stage, network, teacher, saved, labels, data.fingerprint))
 
-    def score(so_far: Network) -> Accuracy:
+    def score(current: Network) -> Accuracy:
         report(fit.history)
-        accuracy = score_model(replace(model, network=so_far), data).accuracy
+        accuracy = score_model(replace(model, network=current), data).accuracy
         assert accuracy
         return accuracy
 
     fit = Fit(network, teacher, stage, pool, folder.checkpoint)
-    best = fit.ema.network
-    millions, gflops = best.parameter_count() / 1e6, best.gflops(input_px)
+    trained = fit.ema.network
+    millions, gflops = trained.parameter_count() / 1e6, trained.gflops(input_px)
     print(f"{stage.name}: {millions:.2f} M parameters, {gflops:.2f} GFLOPs, {pool.device}", flush=True)
     fit.run(score)
     if stage.blend_back:
-        best = _blend_unless_harmful(replace(model, network=best), network, stage.blend_back, data)
-    save_weights(replace(model, network=best), folder.weights)
+        trained = _blend_unless_harmful(replace(model, network=trained), network, stage.blend_back, data)
+    save_weights(replace(model, network=trained), folder.weights)
     return fit.history
 
 
@@ -92,9 +88,9 @@ def score_model(
 
 
 def follow_leader(data: TrainingData) -> None:
-    """What every process but the first does under torchrun: help to fit each stage that it is sent."""
+    """Helps to fit each stage that the leader sends. Under torchrun, all ranks but 0 run this."""
     while job := distributed.receive():
-        if job.data != data.fingerprint:
+        if job.data_fingerprint != data.fingerprint:
             raise WalnutError(f"process {distributed.rank()} has other training data than the first")
         pool = data.pool.with_teacher_labels(job.teacher_labels) if job.teacher_labels else data.pool
         with tempfile.TemporaryDirectory() as scratch:
@@ -118,14 +114,14 @@ def _blend_unless_harmful(tuned: Model, start: Network, share: float, data: Trai
     return mixed.network if before.map50 - after.map50 <= MAX_BLEND_LOSS else tuned.network
 
 
-def _start(stage: Stage, data: TrainingData, find_weights: FindWeights) -> Model:
-    """The network before pruning, with the description that will be true once the stage is over."""
+def _starting_model(stage: Stage, data: TrainingData, find_weights: FindWeights) -> Model:
+    """Returns the model before pruning. Its spec already lists the data that this stage trains on."""
     start = load_for(find_weights(stage.start), data.main.classes) if stage.start else None
-    seen = start.spec.training_data.split("; ") if start else []
-    seen += [f"{split.name}/train ({len(split.examples)} images)" for split in data.sets]
-    seen += ["rendered walnut canopies"] if stage.augment.rendered else []
+    sources = start.spec.training_data.split("; ") if start else []
+    sources += [f"{split.name}/train ({len(split.examples)} images)" for split in data.sets]
+    sources += ["rendered walnut canopies"] if stage.augment.rendered else []
     return starting_model(
-        stage, start, data.main.classes, data.recipe.input_px, "; ".join(dict.fromkeys(seen))
+        stage, start, data.main.classes, data.recipe.input_px, "; ".join(dict.fromkeys(sources))
     )
 
 

@@ -11,7 +11,10 @@ from walnut_training.recipes.recipe import Stage
 def starting_model(
     stage: Stage, start: Model | None, classes: tuple[str, ...], input_px: int, training_data: str = ""
 ) -> Model:
-    """A stage's network before any pruning: random, or that of `start`, or a variant grown from that."""
+    """Returns a stage's model before any pruning.
+
+    Without `start` its weights are random. With a `variant`, it is built anew and takes what weights fit.
+    """
     named = start.spec if start else stage
     assert named.network
     spec = ModelSpec(

@@ -23,9 +23,9 @@ from walnut_training.export.onnx_file import model_info
 from walnut_training.nets.weights import Model
 from walnut_training.train.precision import AutocastForward
 
-LEAST_SCORE = 0.25  # Below this, the teacher's boxes are mostly leaves, which are best taught as background.
-TRUST = 0.7  # A label's confidence is this share of the teacher's score, so people's labels rank first.
-LABELLED_SHARE = 0.5  # A box that shares this much of itself, or of a label, shows that label's fruit.
+MIN_SCORE = 0.25  # Below this, the teacher's boxes are mostly leaves, which are best taught as background.
+CONFIDENCE_SCALE = 0.7  # The teacher's scores are scaled by this, so that people's labels rank first.
+LABELLED_SHARE = 0.5  # A box and a label are one fruit if they share this much of the smaller's area.
 TILE_PX = 384  # The cost of attention grows with the square of a tile's area.
 TYPICAL_FRUIT_PX = 90  # The teacher is slow, so a set is shrunk until its median fruit is no larger.
 
@@ -51,7 +51,7 @@ def torch_detector(model: Model, name: str, device: torch.device) -> RuntimeDete
 
 
 def missing_labels(teacher: RuntimeDetector, photographs: PhotographSet, cache: Path) -> list[Tensor]:
-    """For each picture, (N, 6) corners as fractions, class and confidence of the fruit that has no label.
+    """Returns each picture's unlabelled fruit as (N, 6): corners as fractions, class and confidence.
 
     `cache` keeps this teacher's boxes. A set with no label at all is known to have no fruit.
     """
@@ -87,6 +87,6 @@ def _teacher_boxes(teacher: RuntimeDetector, path: Path, scale: float, cache: Pa
 def _unlabelled(rows: NDArray[np.float32], labels: NDArray[np.float32]) -> NDArray[np.float32]:
     boxes = rows[:, None, :4]
     labelled = shared_areas(boxes, labels) > LABELLED_SHARE * np.minimum(areas(boxes), areas(labels))
-    added = rows[(rows[:, 5] >= LEAST_SCORE) & ~labelled.any(axis=1)]
-    added[:, 5] *= TRUST
+    added = rows[(rows[:, 5] >= MIN_SCORE) & ~labelled.any(axis=1)]
+    added[:, 5] *= CONFIDENCE_SCALE
     return added

@@ -10,7 +10,7 @@ LUMA = (0.114, 0.587, 0.299)
 
 
 def jitter_colour(crops: Tensor, random: SeededRandom) -> Tensor:
-    """From uint8 to 0..1, with saturation, exposure, white balance and black level as one affine map."""
+    """Varies saturation, exposure, white balance and black level, and converts uint8 to 0..1."""
     batch = len(crops)
     grey = torch.tensor(LUMA, device=crops.device)[:, None]
     mix = grey + (torch.eye(3, device=crops.device) - grey) * random.log_uniform(0.75, 1.33, batch, 1, 1)
@@ -24,7 +24,7 @@ def jitter_colour(crops: Tensor, random: SeededRandom) -> Tensor:
 
 
 def harsh_light(crops: Tensor, random: SeededRandom) -> Tensor:
-    """Turns blush green, and adds hard sun, deep shade, blur or sharpening, and noise."""
+    """Turns red fruit green, and adds hard sun, deep shade, blur or sharpening, and noise."""
     batch, _, side, _ = crops.shape
     shape = (batch, 1, 1, 1)
 

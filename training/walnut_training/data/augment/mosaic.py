@@ -17,7 +17,7 @@ from walnut_training.recipes.recipe import Augmentation
 
 MIN_SIDE_PX = 3
 ON_FRUIT_SHARE = 0.75  # of tiles. A small crop at a random place would often show no fruit.
-MOST_SCALE = 3.0
+MAX_SCALE = 3.0
 BACKGROUND_SCALES = (0.15, 1.4)  # of rescaled tiles that are not placed on a fruit
 OVERSIZE = 1.4  # Fruit that is this much larger than `fruit_px` allows is masked.
 
@@ -32,13 +32,14 @@ class MosaicTiles(NamedTuple):
     place: Tensor  # (T, 2) of the tile in the crop
     size: Tensor  # (T, 2)
     flip: Tensor  # (T, 2)
-    sharp: Tensor  # (T,) bicubic rather than bilinear
+    bicubic: Tensor  # (T,) or else bilinear
     from_thumbnail: Tensor  # (T,)
 
 
 def choose_tiles(
     pool: Pool, settings: Augmentation, batch: int, crop_px: int, random: SeededRandom
 ) -> MosaicTiles:
+    """Draws each tile's picture, window, scale and flips. It touches no pixels."""
     image, rescale_share = pool.sample(settings, batch, 4, random)  # (B, 4) and (B, 1)
     full = pool.sides[image]
 
@@ -48,7 +49,7 @@ def choose_tiles(
     focus = torch.where(on_fruit[..., None], (labels[..., :2] + labels[..., 2:4]) / 2, anywhere)
 
     fruit_px = (labels[..., 2:4] - labels[..., :2]).amax(-1).clamp_min(1)
-    any_size = (random.log_uniform(*settings.fruit_px, batch, 1) / fruit_px).clamp_max(MOST_SCALE)
+    any_size = (random.log_uniform(*settings.fruit_px, batch, 1) / fruit_px).clamp_max(MAX_SCALE)
     any_scale = torch.where(on_fruit, any_size, random.log_uniform(*BACKGROUND_SCALES, batch, 1))
     usual = pool.usual_scales[image] * random.log_uniform(1 - settings.zoom, 1 + settings.zoom, batch, 4)
     rescaled = random.uniform(0, 1, batch, 1) < rescale_share
@@ -81,7 +82,7 @@ def choose_tiles(
 
 
 def tile_targets(pool: Pool, tiles: MosaicTiles, largest_px: float) -> Tensor:
-    """(M, 7) crop, x1, y1, x2, y2, class, confidence.
+    """Returns the tiles' labels as (M, 7): crop, x1, y1, x2, y2, class, confidence.
 
     A fruit that is oversize, or of which only a sliver is in its tile, is masked with a confidence of 0.
     """
@@ -92,23 +93,23 @@ def tile_targets(pool: Pool, tiles: MosaicTiles, largest_px: float) -> Tensor:
     )
     first, last = (xy.relu().minimum(size) + place for xy in (a.minimum(b), a.maximum(b)))
     whole = (a - b).abs()
-    taught = visible(last - first, whole) & (whole.amax(-1) <= OVERSIZE * largest_px)
+    unmasked = visible_enough(last - first, whole) & (whole.amax(-1) <= OVERSIZE * largest_px)
     crop = tiles.crop.view(-1, 1, 1).expand_as(labels[..., :1])
-    targets = torch.cat([crop, first, last, labels[..., 4:5], labels[..., 5:] * taught[..., None]], -1)
+    targets = torch.cat([crop, first, last, labels[..., 4:5], labels[..., 5:] * unmasked[..., None]], -1)
     return targets[(last - first).amin(-1) >= MIN_SIDE_PX]
 
 
-def visible(left: Tensor, whole: Tensor) -> Tensor:
-    """Which boxes to keep, from their sides (..., 2) after and before an edge cut them."""
-    return (left.prod(-1) > MIN_VISIBLE * whole.prod(-1)) & (left.amin(-1) >= MIN_SIDE_PX)
+def visible_enough(remaining: Tensor, whole: Tensor) -> Tensor:
+    """Returns which boxes to train on, from their sides (..., 2) after and before an edge cut them."""
+    return (remaining.prod(-1) > MIN_VISIBLE * whole.prod(-1)) & (remaining.amin(-1) >= MIN_SIDE_PX)
 
 
 def paint_tiles(pool: Pool, tiles: MosaicTiles, batch: int, crop_px: int) -> Tensor:
-    """(B, 3, S, S) uint8 BGR, channels last."""
+    """Resizes the tiles into crops: (B, 3, S, S) uint8 BGR, channels last."""
     images = pool.images(tiles.image.tolist())
     crops = torch.full((batch, crop_px, crop_px, 3), PAD_VALUE, dtype=torch.uint8, device=pool.device)
     crops = crops.permute(0, 3, 1, 2)
-    for crop, image, (x, y), (w, h), (left, top), (width, height), flip, sharp, from_thumbnail in zip(
+    for crop, image, (x, y), (w, h), (left, top), (width, height), flip, bicubic, from_thumbnail in zip(
         *(field.tolist() for field in tiles), strict=True
     ):
         source, step = (
@@ -118,7 +119,7 @@ def paint_tiles(pool: Pool, tiles: MosaicTiles, batch: int, crop_px: int) -> Ten
         # Resampling uint8 is several times faster, but only the CPU has it.
         window = window.contiguous(memory_format=torch.channels_last) if window.is_cpu else window.float()
         tile = functional.interpolate(
-            window, (height, width), mode="bicubic" if sharp else "bilinear", antialias=True
+            window, (height, width), mode="bicubic" if bicubic else "bilinear", antialias=True
         )
         tile = tile.flip([axis for axis, flipped in zip((3, 2), flip, strict=True) if flipped])
         crops[crop, :, top : top + height, left : left + width] = tile[0].clamp_(0, 255).round_()

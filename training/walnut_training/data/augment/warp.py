@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from walnut_edge.detect.contract import PAD_VALUE
-from walnut_training.data.augment.mosaic import visible
+from walnut_training.data.augment.mosaic import visible_enough
 from walnut_training.data.seeded_random import SeededRandom
 from walnut_training.recipes.recipe import Augmentation
 
@@ -30,14 +30,15 @@ def pad_edges(images: Tensor, targets: Tensor, share: float, random: SeededRando
         image[:, bottom:] = image[:, :, right:] = PAD_VALUE / 255
     whole = targets[:, 3:5] - targets[:, 1:3]
     targets[:, 3:5] = targets[:, 3:5].minimum(ends[targets[:, 0].long()])
-    left = targets[:, 3:5] - targets[:, 1:3]
-    targets[:, 6] *= visible(left, whole)
-    return images, targets[left.amin(1) > 0]
+    remaining = targets[:, 3:5] - targets[:, 1:3]
+    targets[:, 6] *= visible_enough(remaining, whole)
+    return images, targets[remaining.amin(1) > 0]
 
 
 def warp(
     images: Tensor, targets: Tensor, settings: Augmentation, random: SeededRandom
 ) -> tuple[Tensor, Tensor]:
+    """Gives each crop a random rotation and perspective."""
     batch, _, side, _ = images.shape
     turn = random.uniform(-1, 1, batch) * math.radians(settings.rotate_deg)
     # Homographies from the old crop to the new, where both run from -1 to 1.
@@ -47,7 +48,7 @@ def warp(
 
     steps = (2 * torch.arange(side, device=images.device) + 1) / side - 1
     pixels = torch.cartesian_prod(steps, steps).flip(-1)
-    grid = _apply(forward.inverse().to(images.device), pixels).view(batch, side, side, 2)
+    grid = _project(forward.inverse().to(images.device), pixels).view(batch, side, side, 2)
     pad = PAD_VALUE / 255
     # Bilinear would blur every crop, and the model would never see a sharp picture.
     images = (functional.grid_sample(images - pad, grid, "bicubic", align_corners=False) + pad).clamp_(0, 1)
@@ -56,14 +57,14 @@ def warp(
     angles = torch.arange(16) * math.pi / 8
     first, last = targets[:, None, 1:3], targets[:, None, 3:5]
     rim = (first + last + (last - first) * torch.stack([angles.cos(), angles.sin()], -1)) / side - 1
-    rim = (_apply(forward[targets[:, 0].long()], rim) + 1) * side / 2
+    rim = (_project(forward[targets[:, 0].long()], rim) + 1) * side / 2
     boxes = torch.cat([rim.amin(1), rim.amax(1)], -1)
     cut = boxes.clamp(0, side)
     targets = torch.cat([targets[:, :1], cut, targets[:, 5:]], -1)
-    kept = visible(cut[:, 2:] - cut[:, :2], boxes[:, 2:] - boxes[:, :2])
+    kept = visible_enough(cut[:, 2:] - cut[:, :2], boxes[:, 2:] - boxes[:, :2])
     return images.contiguous(memory_format=torch.channels_last), targets[kept]
 
 
-def _apply(homographies: Tensor, points: Tensor) -> Tensor:
+def _project(homographies: Tensor, points: Tensor) -> Tensor:
     moved = functional.pad(points, (0, 1), value=1.0) @ homographies.mT
     return moved[..., :2] / moved[..., 2:]
