@@ -1,6 +1,7 @@
 import pytest
 
 from walnut_edge.errors import WalnutError
+from walnut_training.nets.weights import save_weights
 from walnut_training.recipes.recipe import read_recipe, shipped_recipes
 from walnut_training.train.preflight import check_recipe
 
@@ -54,3 +55,12 @@ def test_a_bad_recipe_is_refused_before_any_training(tmp_path, text, words):
 
 def test_stages_do_not_replay_each_others_batches():
     assert [stage.seed for stage in read_recipe("paper").stages] == [0, 1, 2, 3]
+
+
+def test_a_teacher_fills_in_labels_only_of_its_own_classes(untrained, tmp_path):
+    save_weights(untrained(), weights := tmp_path / "t.safetensors")
+    (tmp_path / "r.toml").write_text(f"{STAGE}augment.rendered = 0\nfill_labels.teacher = '{weights}'")
+    recipe = read_recipe(str(tmp_path / "r.toml"))
+    check_recipe(recipe, ("walnut",))
+    with pytest.raises(WalnutError, match="finds walnut, but the data has near, far"):
+        check_recipe(recipe, ("near", "far"))

@@ -97,6 +97,18 @@ def find_weights(name_or_path: str) -> Path:
     return path
 
 
+def read_spec(path: Path) -> ModelSpec:
+    """Reads what a weights file says about itself, without building its network."""
+    try:
+        return ModelSpec.model_validate_json(read_tensors(path)[1])
+    except ValidationError:
+        raise _foreign_weights(path) from None
+
+
+def _foreign_weights(path: Path) -> WalnutError:
+    return WalnutError(f"{path}: not weights that this or an earlier `walnut train` wrote")
+
+
 def load_weights(path: Path, backbone: str | None = None) -> Model:
     """Loads a model. `backbone` is a folder that replaces the backbone that a teacher's file names."""
     tensors, description = read_tensors(path)
@@ -107,7 +119,7 @@ def load_weights(path: Path, backbone: str | None = None) -> Model:
         model = build_model(spec)
         load_pruned_state(model.network, tensors)
     except (ValidationError, KeyError):
-        raise WalnutError(f"{path}: not weights that this or an earlier `walnut train` wrote") from None
+        raise _foreign_weights(path) from None
     return model
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 from walnut_edge.errors import WalnutError
-from walnut_training.nets.weights import Model, find_weights, load_for
+from walnut_training.nets.weights import Model, find_weights, load_for, read_spec
 from walnut_training.prune.channels import check_reach
 from walnut_training.recipes.recipe import Recipe
 from walnut_training.train import distributed
@@ -35,7 +35,7 @@ def check_recipe(recipe: Recipe, classes: tuple[str, ...], started: Collection[s
             ):
                 raise WalnutError(f"its teacher {stage.distil.teacher} has a different head")
             if stage.fill_labels and stage.fill_labels.teacher not in models:
-                find_weights(stage.fill_labels.teacher)
+                _check_teacher_classes(stage.fill_labels.teacher, classes)
             if stage.augment.rendered and len(classes) > 1:
                 raise WalnutError(
                     "rendered scenes have one class: set augment.rendered = 0, or --merge-classes"
@@ -55,3 +55,12 @@ def check_recipe(recipe: Recipe, classes: tuple[str, ...], started: Collection[s
                 pruned_to[stage.name][budget.unit] = budget.limit
         except WalnutError as error:
             raise WalnutError(f"stage {stage.name}: {error}") from None
+
+
+def _check_teacher_classes(teacher: str, classes: tuple[str, ...]) -> None:
+    """Refuses a teacher whose class numbers would mean something else as labels of this data."""
+    if (own := read_spec(find_weights(teacher)).classes) != classes:
+        raise WalnutError(
+            f"its teacher {teacher} finds {', '.join(own)}, but the data has {', '.join(classes)}: "
+            "remove fill_labels, or give a teacher with the data's classes"
+        )
