@@ -64,3 +64,9 @@ def test_a_teacher_fills_in_labels_only_of_its_own_classes(untrained, tmp_path):
     check_recipe(recipe, ("walnut",))
     with pytest.raises(WalnutError, match="finds walnut, but the data has near, far"):
         check_recipe(recipe, ("near", "far"))
+
+
+def test_a_variant_grown_from_a_pruned_stage_can_be_pruned_again(tmp_path):
+    grown = "name = 'b'\nstart = 'a'\nvariant.neck = 'pan'\nepochs = 1\nprune_to_gflops = 1.5"
+    (tmp_path / "r.toml").write_text(f"{STAGE}prune_to_gflops = 1\n[[stages]]\n{grown}")
+    check_recipe(read_recipe(str(tmp_path / "r.toml")), ("walnut",))

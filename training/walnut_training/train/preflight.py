@@ -28,7 +28,9 @@ def check_recipe(recipe: Recipe, classes: tuple[str, ...], started: Collection[s
     for stage in recipe.stages:
         start = find_model(stage.start) if stage.start else None
         model = starting_model(stage, start, classes, recipe.input_px)
-        models[stage.name], pruned_to[stage.name] = model, dict(pruned_to.get(str(stage.start), {}))
+        models[stage.name] = model
+        # A variant is built at full width, however far its start was pruned.
+        pruned_to[stage.name] = {} if stage.variant else dict(pruned_to.get(str(stage.start), {}))
         try:
             if stage.distil and not can_teach(
                 find_model(stage.distil.teacher).network.levels, model.network.levels
