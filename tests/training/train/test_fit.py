@@ -6,6 +6,7 @@ from walnut_training.prune.budget import Budget
 from walnut_training.prune.channels import prune
 from walnut_training.recipes.recipe import Stage
 from walnut_training.train import ema, fit, precision
+from walnut_training.train.stage import _blend_unless_harmful
 
 
 def stage(**settings):
@@ -61,3 +62,14 @@ def test_a_step_in_bfloat16_is_close_to_one_in_float32(untrained, pool, tmp_path
         losses.append(float(sum(fitting._step(0).values())))
         assert all(p.isfinite().all() for p in fitting.ema.network.parameters())
     assert losses[1] != losses[0] and losses[1] == pytest.approx(losses[0], rel=0.2)
+
+
+def test_a_checkpoint_of_another_network_is_refused(untrained, pool, tmp_path):
+    fit.Fit(untrained().network, None, stage(), pool, tmp_path / "checkpoint")._save()
+    with pytest.raises(WalnutError, match="another network"):
+        fit.Fit(untrained(neck="pan").network, None, stage(), pool, tmp_path / "checkpoint")
+
+
+def test_a_start_of_other_widths_is_not_blended_back(untrained):
+    tuned = untrained()
+    assert _blend_unless_harmful(tuned, untrained(width_8=32).network, 0.35, data=None) is tuned.network

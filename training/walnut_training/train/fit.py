@@ -44,6 +44,11 @@ class Fit:
         self._network, average = copy.deepcopy(network), copy.deepcopy(network)
         saved = load_checkpoint(checkpoint) if checkpoint.exists() else None
         if saved:
+            if saved.network.keys() != network.state_dict().keys():
+                raise WalnutError(
+                    f"{checkpoint} holds another network than the one that {stage.name} now starts from: "
+                    "choose another --out"
+                )
             load_pruned_state(self._network, saved.network)
             load_pruned_state(average, saved.average)
         self.history = saved.history if saved else History()

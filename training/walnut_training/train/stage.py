@@ -105,6 +105,8 @@ def _blend_unless_harmful(tuned: Model, start: Network, share: float, data: Trai
 
     It judges on training pictures, so that `val` has no part in choosing the model that it scores.
     """
+    if [p.shape for p in start.parameters()] != [p.shape for p in tuned.network.parameters()]:
+        return tuned.network  # An upgrade replaced the shipped weights before the stage was resumed.
     with_fruit = [example for example in data.main.train if len(example.boxes)]
     sample = with_fruit[:: math.ceil(len(with_fruit) / BLEND_CHECK_PICTURES)]
     on_sample = replace(data, main=replace(data.main, val=replace(data.main.val, examples=sample)))
