@@ -154,3 +154,9 @@ def test_the_teacher_cannot_be_exported(run, discs, tmp_path, capsys):
     arguments = ["export", run / "guide/guide.safetensors", "--data", discs, "--out", tmp_path / "m.onnx"]
     assert main(list(map(str, arguments))) == 1
     assert "cannot be exported" in capsys.readouterr().err
+
+
+def test_the_teacher_cannot_be_adapted(run, discs, tmp_path, capsys):
+    arguments = ["adapt", "--model", run / "guide/guide.safetensors", "--data", discs, "--out", tmp_path]
+    assert main(list(map(str, arguments))) == 1
+    assert "is a teacher" in capsys.readouterr().err

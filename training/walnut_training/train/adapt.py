@@ -11,12 +11,12 @@ from walnut_edge import Detector
 from walnut_edge.common.text_table import table
 from walnut_edge.detect.contract import Accuracy, Precision
 from walnut_edge.detect.shipped import is_shipped
-from walnut_edge.errors import complain
+from walnut_edge.errors import WalnutError, complain
 from walnut_training.data.dataset import LONE_CLASS, Dataset, Split
 from walnut_training.data.tiles import tile_count
 from walnut_training.data.training_data import TrainingData
 from walnut_training.export.onnx_file import Int8Error, export
-from walnut_training.nets.weights import find_weights, load_weights
+from walnut_training.nets.weights import find_weights, load_weights, read_spec
 from walnut_training.recipes.recipe import Augmentation, Recipe, Stage
 from walnut_training.scoring.evaluate import evaluate
 from walnut_training.scoring.significance import SIGNIFICANCE, p_value
@@ -62,6 +62,8 @@ def adapt(
 ) -> AdaptResult:
     """Runs a recipe of one stage, sized to the data, and scores the old and the new model."""
     weights = find_weights(start)
+    if read_spec(weights).network == "teacher":
+        raise WalnutError(f"{start} is a teacher, which cannot be exported: adapt a model such as gdad")
     model = load_weights(weights)
     spec = model.spec
     pictures = tile_count(data.train, spec.input_px, spec.fruit_px)
