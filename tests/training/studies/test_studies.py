@@ -8,7 +8,7 @@ from walnut_edge import Detector
 from walnut_edge.cli import main
 from walnut_training.export.onnx_file import export
 from walnut_training.nets.weights import Model, load_weights, save_weights
-from walnut_training.recipes.recipe import Stage, shipped_recipes
+from walnut_training.recipes.recipe import SetSettings, Stage, shipped_recipes
 from walnut_training.studies.study import STUDIES, read_study
 from walnut_training.train.fit import Fit
 from walnut_training.train.preflight import check_recipe
@@ -83,3 +83,8 @@ def test_a_study_writes_its_table_and_plot(discs, tmp_path, options, stem, words
     text = (tmp_path / f"{stem}.md").read_text()
     assert words in text and "(93.7)" in text and "| Feature" in text and "wide" not in text
     assert (tmp_path / f"{stem}.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_study_keeps_its_set_settings():
+    study = read_study("heads").model_copy(update={"sets": {"discs": SetSettings(box_scale=0.9)}})
+    assert study.recipe(0).sets["discs"].box_scale == 0.9

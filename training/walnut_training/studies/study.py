@@ -44,7 +44,9 @@ class Study(Recipe):
             stages[stage.name] = Stage.model_validate(
                 stage.model_dump() | budget | {"seed": own, "checks": 1}
             )
-        return Recipe(input_px=self.input_px, scenes=self.scenes, stages=tuple(stages.values()))
+        return Recipe(
+            input_px=self.input_px, scenes=self.scenes, sets=self.sets, stages=tuple(stages.values())
+        )
 
 
 def read_study(name_or_path: str) -> Study:
