@@ -28,9 +28,12 @@ def ious(a: NDArray[np.float32], b: NDArray[np.float32]) -> NDArray[np.float32]:
 def centres_inside(boxes: NDArray[np.float32]) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
     """Every pair (outer, inner) of different boxes in which `outer` holds the centre of `inner`.
 
-    Boxes are compared one horizontal band at a time, so a photograph with thousands stays cheap.
+    Boxes are compared one band at a time, so a photograph with thousands stays cheap.
     """
     x, y = (boxes[:, 0] + boxes[:, 2]) / 2, (boxes[:, 1] + boxes[:, 3]) / 2
+    # Bands run across the longer side. Along a thin strip, each would meet every box.
+    if len(boxes) > _BAND_BOXES and np.ptp(x) > np.ptp(y):
+        boxes, x, y = boxes[:, [1, 0, 3, 2]], y, x
     from_top = y.argsort(kind="stable")
     outers, inners = [from_top[:0]], [from_top[:0]]
     for first in range(0, len(boxes), _BAND_BOXES):
