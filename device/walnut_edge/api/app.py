@@ -178,7 +178,7 @@ def _add_picture_routes(app: FastAPI, pipeline: Pipeline, settings: ApiSettings)
             jpeg = await encoder.jpeg(info, View())
             headers = {
                 "Walnut-Seq": str(info.seq),
-                "Walnut-Age-Ms": f"{info.age_ms():.1f}",
+                "Walnut-Age-Ms": f"{info.frame_age_ms():.1f}",
                 "Walnut-Live": str(pipeline.source.live).lower(),
             }
             return Response(jpeg, headers=headers, media_type="image/jpeg")

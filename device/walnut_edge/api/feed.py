@@ -49,7 +49,7 @@ class ResultFeed:
             met = info is not None and query.is_met_by(info)
             if met and info and isinstance(outcome, FrameResult):
                 body = self._encode_body(info, outcome)
-                if (age_ms := info.age_ms()) <= query.max_age_ms:
+                if (age_ms := info.frame_age_ms()) <= query.max_age_ms:
                     return info.seq, _with_age(body, age_ms)
             left_s = deadline_s - time.monotonic()
             if left_s <= 0 or (isinstance(outcome, Fault) and outcome.code in FINAL_CODES):

@@ -31,7 +31,7 @@ class _PipelineCollector(Collector):
             ("ready", "1 if a result can be served", float(ready)),
             ("source_live", "1 if the source is live", float(self._pipeline.source.live)),
             ("detections", "Fruit in the newest result; absent while there is none to serve", fruit),
-            ("frame_age_seconds", "Age of the newest frame", info.age_ms() / 1000 if info else None),
+            ("frame_age_seconds", "Age of the newest frame", info.frame_age_ms() / 1000 if info else None),
             ("frame_brightness", "Mean grey level, 0 to 255", info.quality["brightness"] if info else None),
             ("frame_sharpness", "Sharpness, 0 to 1", info.quality["sharpness"] if info else None),
             ("temperature_celsius", "Temperature of the processor", temperature_c()),

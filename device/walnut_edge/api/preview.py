@@ -54,7 +54,7 @@ class PreviewEncoder:
         return {
             "seq": info.seq,
             "live": self._live,
-            "age_ms": round(info.age_ms(), 1),
+            "age_ms": round(info.frame_age_ms(), 1),
             "jpeg_base64": base64.b64encode(jpeg).decode(),
             "window": view.window(info),
             "image": image_size(info),

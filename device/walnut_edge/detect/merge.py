@@ -29,7 +29,7 @@ def merge_scales(passes: Mapping[float, Detections], fruit_px: tuple[float, floa
     """
     found = Detections.concatenate(list(passes.values()))
     own_pass = np.repeat(np.arange(len(passes)), [len(each) for each in passes.values()])
-    trust = _trust(found.sizes_px[:, None] * np.array(list(passes)), fruit_px)  # (N, passes)
+    trust = _scale_trust(found.sizes_px[:, None] * np.array(list(passes)), fruit_px)  # (N, passes)
     own_trust = trust[np.arange(len(found)), own_pass]
     order = (-found.scores).argsort(kind="stable")
     order = order[own_trust[order] > 0]
@@ -38,7 +38,7 @@ def merge_scales(passes: Mapping[float, Detections], fruit_px: tuple[float, floa
     # Each fruit's best box leads, and its other boxes vote.
     a, b = centres_inside(found.boxes)
     same = ious(found.boxes[a], found.boxes[b]) > SAME_FRUIT_IOU
-    leader = _leaders(len(found), a[same], b[same])
+    leader = _greedy_suppress(len(found), a[same], b[same])
     leads = leader == np.arange(len(found))
     voters = (leads | (found.scores >= VOTE_SCORE)).nonzero()[0]
 
@@ -62,7 +62,7 @@ def add_near_fruit(fine: Detections, coarse: Detections, largest_px: float) -> D
     return _without_nested(Detections.concatenate([fine, coarse.select(near)]), longest_share=1)
 
 
-def _trust(sizes_px: NDArray[np.float64], fruit_px: tuple[float, float]) -> NDArray[np.float64]:
+def _scale_trust(sizes_px: NDArray[np.float64], fruit_px: tuple[float, float]) -> NDArray[np.float64]:
     """From 0 to 1, how well the model sees fruit of these sizes in its input."""
     least, most = fruit_px
     middle = (least * most) ** 0.5
@@ -81,10 +81,10 @@ def _without_nested(found: Detections, longest_share: float) -> Detections:
     nested = shared_areas(outer, inner) > NESTED_SHARE * areas(inner)
     nested &= found.sizes_px[b] <= longest_share * found.sizes_px[a]
     clash = nested | (ious(outer, inner) > SAME_FRUIT_IOU)
-    return found.select(_leaders(len(found), a[clash], b[clash]) == np.arange(len(found)))
+    return found.select(_greedy_suppress(len(found), a[clash], b[clash]) == np.arange(len(found)))
 
 
-def _leaders(count: int, a: NDArray[np.intp], b: NDArray[np.intp]) -> NDArray[np.intp]:
+def _greedy_suppress(count: int, a: NDArray[np.intp], b: NDArray[np.intp]) -> NDArray[np.intp]:
     """Greedy suppression of boxes numbered best first, where each a[i] clashes with b[i].
 
     Returns for each box the best survivor that it clashes with, or itself if it survives.

@@ -21,8 +21,8 @@ MAX_SCALE: Final = 4.0
 # Tiny fruit gets one more pass, enlarged until it is this many times the smallest size trained for,
 # or reaches the middle of a narrow range.
 ENLARGE_TO: Final = 1.75
-LEAST_ENLARGEMENT: Final = 1.15  # Less would only repeat the pass at full size.
-MOST_ENLARGEMENT: Final = 2.0
+MIN_ENLARGEMENT: Final = 1.15  # Less would only repeat the pass at full size.
+MAX_ENLARGEMENT: Final = 2.0
 # So many boxes with this score tell the fruit's size. No threshold is used, so that none moves the scale.
 SIZING_BOXES: Final = 3
 SIZING_SCORE: Final = 0.3
@@ -110,4 +110,4 @@ def _enlarged_scale(found: Detections, scale: float, fruit_px: tuple[float, floa
         return None
     wanted_px = min(ENLARGE_TO * fruit_px[0], math.sqrt(fruit_px[0] * fruit_px[1]))
     enlargement = wanted_px / (scale * float(np.median(sizes_px)))
-    return round(scale * min(enlargement, MOST_ENLARGEMENT), 2) if enlargement >= LEAST_ENLARGEMENT else None
+    return round(scale * min(enlargement, MAX_ENLARGEMENT), 2) if enlargement >= MIN_ENLARGEMENT else None

@@ -21,7 +21,7 @@ class FrameInfo:
     captured_at: datetime
     quality: ImageQuality
 
-    def age_ms(self) -> float:
+    def frame_age_ms(self) -> float:
         """Computes the frame age: the time from capture to now, by the monotonic clock."""
         return (time.monotonic() - self.frame.captured_s) * 1000
 
@@ -53,7 +53,7 @@ class Snapshot:
 
     def staleness(self, max_age_ms: float) -> Fault | None:
         """Returns a `stale` fault if the frame is older than `max_age_ms`."""
-        if self.info and (age_ms := self.info.age_ms()) > max_age_ms:
+        if self.info and (age_ms := self.info.frame_age_ms()) > max_age_ms:
             return Fault(
                 FaultCode.STALE, f"the newest frame is {age_ms:.0f} ms old; the limit is {max_age_ms:g} ms"
             )

@@ -35,7 +35,7 @@ def run(args: argparse.Namespace) -> int:
     from walnut_edge.detect.results import encode, printable
     from walnut_training.data.dataset import read_split
     from walnut_training.scoring.breakdown import COLUMNS, break_down
-    from walnut_training.scoring.evaluate import LOWEST_SCORE, evaluate
+    from walnut_training.scoring.evaluate import evaluate
     from walnut_training.scoring.page import page
 
     detector = Detector(args.model, threads=1)
@@ -51,7 +51,7 @@ def run(args: argparse.Namespace) -> int:
         split = replace(split, name=f"{split.name} ({part})", examples=examples)
     if args.out:
         args.out.mkdir(parents=True, exist_ok=True)
-    result = evaluate(detector, split, min(threshold, LOWEST_SCORE))
+    result = evaluate(detector, split, threshold)
     score, [groups] = result.accuracy(threshold), break_down(result, np.array([threshold]))
     if args.json:
         rows = [{key: value for key, value in asdict(group).items() if key != "curve"} for group in groups]

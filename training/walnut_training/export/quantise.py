@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from walnut_edge.detect.contract import INPUT, OUTPUTS
 from walnut_training.export.rewrites import feed_bytes, pack_stem, upsample_by_copying
 
-# RowResult ranges would spend most of the 256 steps on how certain the background is.
+# Measured ranges would spend most of the 256 steps on how certain the background is.
 HEAD_RANGES = {"logits": (-8.0, 5.0), "offsets": (-4.0, 4.0)}
 
 

@@ -111,10 +111,13 @@ class Evaluation:
         )
 
 
-def evaluate(detector: RuntimeDetector, split: Split, lowest_score: float = LOWEST_SCORE) -> Evaluation:
-    """Scores the very boxes that `walnut detect` gives. The labels play no part in finding them."""
+def evaluate(detector: RuntimeDetector, split: Split, threshold: float = MIN_THRESHOLD) -> Evaluation:
+    """Scores the very boxes that `walnut detect` gives. The labels play no part in finding them.
+
+    Counts are exact at `threshold` and above, and always from `MIN_THRESHOLD`.
+    """
     class_ids = _class_ids(detector.info.classes, split.classes)
-    truth, found = _box_tables(detector, split.examples, class_ids, lowest_score)
+    truth, found = _box_tables(detector, split.examples, class_ids, min(threshold, MIN_THRESHOLD))
     if not len(truth):
         raise WalnutError("these images have no labelled fruit to score against")
     coco = _match(truth, found, max(len(split.classes), int(class_ids.max()) + 1))
@@ -128,14 +131,14 @@ def evaluate(detector: RuntimeDetector, split: Split, lowest_score: float = LOWE
 
 
 def _box_tables(
-    detector: RuntimeDetector, examples: Sequence[Example], class_ids: NDArray[np.intp], lowest_score: float
+    detector: RuntimeDetector, examples: Sequence[Example], class_ids: NDArray[np.intp], exact_from: float
 ) -> tuple[BoxTable, BoxTable]:
     """Runs the model, and returns the labels and its boxes."""
     max_boxes = SPARE_BOXES + max(len(example.boxes) for example in examples)
     truths, founds, first_chunk = [], [], 0
-    for number, (size, result) in enumerate(_scan_all(detector, examples, lowest_score)):
+    for number, (size, result) in enumerate(_scan_all(detector, examples, min(exact_from, LOWEST_SCORE))):
         example = examples[number]
-        result = result.select((np.arange(len(result)) < max_boxes) | (result.scores >= MIN_THRESHOLD))
+        result = result.select((np.arange(len(result)) < max_boxes) | (result.scores >= exact_from))
         labelled, boxes = example.boxes * np.tile(size, 2), result.boxes.astype(float)
         own, theirs = (first_chunk + chunk for chunk in _chunks(labelled, boxes))
         first_chunk += len(labelled) // CHUNK + 1
