@@ -51,12 +51,13 @@ def accuracy(scanner: Scanner, data: Path) -> None:
         matched = len(match(scan.found.boxes, example.boxes * (image.shape[1::-1] * 2)))
         error = count / labelled - 1
         cells = [example.path.stem, f"{scan.scale:g}", labelled, count, matched, f"{error:+.1%}"]
+        unshifted = len(scanner.tiled(image, scan.scale, scanner.least_score))
         for kind, shifts_px in SHIFTS_PX.items():
             counts = [
                 len(scanner.tiled(image, scan.scale, scanner.least_score, round(shift_px / scan.scale)))
                 for shift_px in shifts_px
             ]
-            changes[kind] += [abs(other - count) / max(count, 1) for other in counts]
+            changes[kind] += [abs(other - unshifted) / max(unshifted, 1) for other in counts]
             cells.append(", ".join(map(str, counts)))
         if example.path.name.startswith(("apple", "pear")):
             errors.append(abs(error))

@@ -165,7 +165,7 @@ def test_a_slow_reader_can_tell_an_events_true_age(serve, scene):
         event = json.loads(next(line for line in reply.iter_lines() if line.startswith("data: "))[6:])
     threading.Event().wait(0.2)
     info, client = api.pipeline.snapshot.info, Client(str(api.base_url))
-    before_ms, told_ms, after_ms = info.age_ms(), client.age_ms(event), info.age_ms()
+    before_ms, told_ms, after_ms = info.frame_age_ms(), client.age_ms(event), info.frame_age_ms()
     assert event["age_ms"] + 199 < before_ms < told_ms < after_ms
     with pytest.raises(NoResult, match="restarted"):
         Client(str(serve().base_url)).age_ms(event)
