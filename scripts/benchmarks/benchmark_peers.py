@@ -7,6 +7,7 @@ Each peer has this project's letterbox and NMS, and its runtime's own way of tur
 import argparse
 import sys
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 from time import perf_counter
@@ -16,6 +17,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from walnut_edge import Detector
 from walnut_edge.bench.timing import Detect
 from walnut_edge.commands import bench
 from walnut_edge.detect.detections import Detections, Timings
@@ -103,15 +105,34 @@ def open_peer(folder: Path, runtime: Callable[[Path, int], Network], threads: in
     return detect
 
 
+def open_baseline(model: Path, threads: int) -> Detect:
+    """One of this project's models in a single pass, as the paper runs YOLOv5s."""
+    detector = Detector(model, threads)
+
+    def detect(bgr: NDArray[np.uint8]) -> Detections:
+        start = perf_counter()
+        found = detector.detect_once(bgr, detector.info.input_px, detector.info.threshold)
+        rest_ms = 1e3 * (perf_counter() - start) - found.timings.total_ms
+        return replace(found, timings=replace(found.timings, nms_ms=rest_ms))
+
+    return detect
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peers", type=Path, required=True, metavar="DIR", help="what export_peers.py wrote")
+    parser.add_argument(
+        "--baseline", type=Path, metavar="FILE", help="YOLOv5s, timed without the coarse pass"
+    )
     bench.add_arguments(parser)
     args = parser.parse_args()
     runtimes = {"onnxruntime": on_onnxruntime, "openvino": on_openvino, "ncnn": on_ncnn}
-    return bench.run(
-        args, {f"yolo26n-{name}": partial(open_peer, args.peers, on) for name, on in runtimes.items()}
-    )
+    peers: dict[str, Callable[[int], Detect]] = {
+        f"yolo26n-{name}": partial(open_peer, args.peers, on) for name, on in runtimes.items()
+    }
+    if args.baseline:
+        peers[args.baseline.stem] = partial(open_baseline, args.baseline)
+    return bench.run(args, peers)
 
 
 if __name__ == "__main__":

@@ -25,6 +25,7 @@ from walnut_edge.images import as_bgr
 __all__ = ["Detections", "Detector", "Timings"]
 
 COARSE_SHRINK: Final = 5  # The coarse pass sees a 640 px frame at 128 px, for a twenty-fifth of the work.
+NEAR_SHARE: Final = 0.7  # It reports fruit from this share of the largest size that the model is for.
 
 
 def check_threshold(threshold: object) -> float:
@@ -52,8 +53,9 @@ class RuntimeDetector:
         small = letterbox(canvas[:height, :width], max(info.input_px // COARSE_SHRINK, 1), info.stride_px)
         fitted = perf_counter()
         fine = self._run(canvas, (width, height), bgr.shape, threshold)
-        coarse = self._run(*small, bgr.shape, threshold)
-        found = add_near_fruit(fine, coarse, info.fruit_px[1] * max(bgr.shape[:2]) / info.input_px)
+        near_px = NEAR_SHARE * info.fruit_px[1] * max(bgr.shape[:2]) / info.input_px
+        coarse = self._run(*small, bgr.shape, threshold, near_px)
+        found = add_near_fruit(fine, coarse)
 
         network_ms = fine.timings.network_ms + coarse.timings.network_ms
         decode_ms = fine.timings.decode_ms + coarse.timings.decode_ms
@@ -65,7 +67,12 @@ class RuntimeDetector:
         return self._run(*letterbox(bgr, long_px, self.info.stride_px), bgr.shape, threshold)
 
     def _run(
-        self, canvas: NDArray[np.uint8], fitted_px: tuple[int, int], shape: tuple[int, ...], threshold: float
+        self,
+        canvas: NDArray[np.uint8],
+        fitted_px: tuple[int, int],
+        shape: tuple[int, ...],
+        threshold: float,
+        min_size_px: float = 0,
     ) -> Detections:
         """The boxes in a letterboxed image, in the pixels of its source, which has this `shape`."""
         start = perf_counter()
@@ -74,19 +81,22 @@ class RuntimeDetector:
 
         best = logits[:, 0] if logits.shape[1] == 1 else np.ascontiguousarray(logits.T).max(axis=0)
         rows, truncated = strongest_rows(best, threshold)
+        boxes = np.empty((0, 4), np.float32)
+        if len(rows):
+            boxes = decode_boxes(offsets.take(rows, 0), self._priors(*canvas.shape[:2]).take(rows, 0))
+            boxes = to_source(boxes, fitted_px, (shape[1], shape[0]))
+            if min_size_px:
+                large = (boxes[:, 2:] - boxes[:, :2]).max(axis=1) >= min_size_px
+                boxes, rows = boxes[large], rows[large]
+        timings = Timings(network_ms=1e3 * (ran - start), decode_ms=1e3 * (perf_counter() - ran))
         if not len(rows):
-            nothing = np.empty((0, 4), np.float32), np.empty(0, np.float32), rows
-            return Detections(*nothing, timings=Timings(network_ms=1e3 * (ran - start)))
-        boxes = decode_boxes(offsets.take(rows, 0), self._priors(*canvas.shape[:2]).take(rows, 0))
-        boxes = to_source(boxes, fitted_px, (shape[1], shape[0]))
-        decoded = perf_counter()
+            return Detections(boxes, np.empty(0, np.float32), rows, timings=timings)
 
         kept = nms(boxes, self.info.nms_iou)
         kept = kept[
             (boxes[kept, 2:] > boxes[kept, :2]).all(axis=1)
         ]  # Clipping flattens a box in the padding.
         rows = rows[kept]
-        timings = Timings(network_ms=1e3 * (ran - start), decode_ms=1e3 * (decoded - ran))
         return Detections(boxes[kept], sigmoid(best[rows]), logits[rows].argmax(axis=1), truncated, timings)
 
 

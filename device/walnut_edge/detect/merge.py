@@ -17,7 +17,6 @@ SAME_FRUIT_IOU: Final = 0.5
 NESTED_SHARE: Final = 0.8  # A box with this much of its area in another is nested in it.
 # A nut half hidden behind another is nested in its box, but nearly as long. A mark on a husk is shorter.
 HIDDEN_NUT_LENGTH: Final = 0.6
-NEAR_SHARE: Final = 0.7  # The coarse pass reports fruit from this share of the largest size trained for.
 BEST_SHARE: Final = 0.25  # of a merged score. The rest is the mean over the scales.
 
 
@@ -55,11 +54,9 @@ def merge_scales(passes: Mapping[float, Detections], fruit_px: tuple[float, floa
     return _without_nested(replace(found.select(leads), boxes=boxes, scores=scores[leads]), HIDDEN_NUT_LENGTH)
 
 
-def add_near_fruit(fine: Detections, coarse: Detections, largest_px: float) -> Detections:
-    """Adds the coarse pass's large boxes to a frame's. `largest_px` is the most that the fine pass is for."""
-    if not len(coarse) or not (near := coarse.sizes_px >= NEAR_SHARE * largest_px).any():
-        return fine
-    return _without_nested(Detections.concatenate([fine, coarse.select(near)]), longest_share=1)
+def add_near_fruit(fine: Detections, near: Detections) -> Detections:
+    """Adds the coarse pass's large boxes to a frame's, keeping the better wherever two show one fruit."""
+    return _without_nested(Detections.concatenate([fine, near]), longest_share=1) if len(near) else fine
 
 
 def _scale_trust(sizes_px: NDArray[np.float64], fruit_px: tuple[float, float]) -> NDArray[np.float64]:

@@ -52,10 +52,10 @@ def test_a_mark_on_a_husk_is_dropped_but_a_nut_behind_it_is_kept():
     assert merged.boxes.tolist() == [list(NUT), list(behind)]
 
 
-def test_the_coarse_pass_adds_only_near_nuts_and_replaces_their_fragments():
-    near, far = (0, 0, 400, 400), (500, 0, 560, 60)
+def test_the_coarse_pass_adds_near_nuts_and_replaces_their_fragments():
+    near = (0, 0, 400, 400)
     fine = found(((500, 300, 540, 340), 0.7), ((20, 20, 300, 300), 0.4))
-    merged = add_near_fruit(fine, found((near, 0.9), (far, 0.9)), largest_px=170)
+    merged = add_near_fruit(fine, found((near, 0.9)))
     assert merged.boxes.tolist() == [list(near), [500, 300, 540, 340]]
 
 

@@ -114,6 +114,14 @@ def test_shrunken_pictures_fill_their_crops(tmp_path):
     assert (paint_tiles(pool, tiles, 32, 64) == 255).all()
 
 
+def test_far_crops_have_tiny_fruit_where_their_targets_say(pool):
+    images, targets = make_batch(pool, batches(128, far=1, harsh=0, fruit_px=(8, 60)), 0)
+    taught = targets[targets[:, 6] > 0]
+    assert (taught[:, 3:5] - taught[:, 1:3]).amax(1).median() < 16
+    centres = ((taught[:, 1:3] + taught[:, 3:5]) / 2).long()
+    assert (images[taught[:, 0].long(), 1, centres[:, 1], centres[:, 0]] > 0.5).float().mean() > 0.95
+
+
 def test_oversize_fruit_is_masked(pool):
     tiles = choose_tiles(pool, Augmentation(rescale=0, mosaic=0), 16, 96, SeededRandom(0))
     assert tile_targets(pool, tiles, largest_px=40)[:, 6].any()

@@ -3,11 +3,12 @@
 from dataclasses import dataclass
 from typing import Self
 
+import torch
 from torch import Tensor
 
 from walnut_training.data.augment.blend import copy_paste, mix_up
 from walnut_training.data.augment.lighting import harsh_light, jitter_colour
-from walnut_training.data.augment.mosaic import choose_tiles, paint_tiles, tile_targets
+from walnut_training.data.augment.mosaic import choose_tiles, far_crops, paint_tiles, tile_targets
 from walnut_training.data.augment.warp import pad_edges, turn_sideways, warp
 from walnut_training.data.pool import Pool
 from walnut_training.data.seeded_random import SeededRandom
@@ -36,6 +37,11 @@ def make_batch(pool: Pool, settings: BatchSettings, step: int) -> tuple[Tensor, 
     tiles = choose_tiles(pool, augment, size, settings.crop_px, on_host)
     crops = paint_tiles(pool, tiles, size, settings.crop_px)
     targets = tile_targets(pool, tiles, largest_px=augment.fruit_px[1])
+    if augment.far and (far := int(on_host.chance(augment.far, size).sum())):
+        # They replace the last crops, because harsh light is given to the first.
+        crops[size - far :], far_targets = far_crops(pool, augment, far, settings.crop_px, on_host)
+        far_targets[:, 0] += size - far
+        targets = torch.cat([targets[targets[:, 0] < size - far], far_targets])
     crops, targets = turn_sideways(crops, targets, on_host.chance(augment.sideways, size))
     images = jitter_colour(crops, on_device)
     if harsh := int(on_host.chance(augment.harsh, size).sum()):

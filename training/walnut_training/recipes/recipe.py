@@ -34,6 +34,7 @@ class Augmentation(Table):
     copy_paste: Share = 0
     rescale: Share = 0.2  # scaled so that fruit has any size in `fruit_px`
     fruit_px: tuple[PositiveFloat, PositiveFloat] = (8, 200)
+    far: Share = 0  # made of up to 16 photographs, shrunk until their fruit is as small as `fruit_px` allows
     harsh: Share = 0.25  # hard sun, deep shade, blur or sharpening, noise, and red fruit turned green
     rendered: Share = 0.1  # cut from rendered walnut canopies instead of photographs
 

@@ -37,7 +37,12 @@ class MosaicTiles(NamedTuple):
 
 
 def choose_tiles(
-    pool: Pool, settings: Augmentation, batch: int, crop_px: int, random: SeededRandom
+    pool: Pool,
+    settings: Augmentation,
+    batch: int,
+    crop_px: int,
+    random: SeededRandom,
+    rescale_all: bool = False,
 ) -> MosaicTiles:
     """Draws each tile's picture, window, scale and flips. It touches no pixels."""
     image, rescale_share = pool.sample(settings, batch, 4, random)  # (B, 4) and (B, 1)
@@ -52,7 +57,7 @@ def choose_tiles(
     any_size = (random.log_uniform(*settings.fruit_px, batch, 1) / fruit_px).clamp_max(MAX_SCALE)
     any_scale = torch.where(on_fruit, any_size, random.log_uniform(*BACKGROUND_SCALES, batch, 1))
     usual = pool.usual_scales[image] * random.log_uniform(1 - settings.zoom, 1 + settings.zoom, batch, 4)
-    rescaled = random.uniform(0, 1, batch, 1) < rescale_share
+    rescaled = (random.uniform(0, 1, batch, 1) < rescale_share) | rescale_all
     scale = torch.where(rescaled, any_scale, usual)
 
     # An image that has shrunk to less than the crop needs the other three tiles to fill it.
@@ -124,3 +129,22 @@ def paint_tiles(pool: Pool, tiles: MosaicTiles, batch: int, crop_px: int) -> Ten
         tile = tile.flip([axis for axis, flipped in zip((3, 2), flip, strict=True) if flipped])
         crops[crop, :, top : top + height, left : left + width] = tile[0].clamp_(0, 255).round_()
     return crops
+
+
+def far_crops(
+    pool: Pool, settings: Augmentation, count: int, crop_px: int, random: SeededRandom
+) -> tuple[Tensor, Tensor]:
+    """Crops of tiny real fruit, and their targets. Each is four crops of half the side, which may be mosaics.
+
+    A close photograph that is shrunk so far is too small to fill a quarter of a crop.
+    """
+    half_px, least_px = crop_px // 2, settings.fruit_px[0]
+    tiny = settings.model_copy(update={"fruit_px": (least_px, 2 * least_px), "rendered": 0})
+    tiles = choose_tiles(pool, tiny, 4 * count, half_px, random, rescale_all=True)
+    quarters = paint_tiles(pool, tiles, 4 * count, half_px).unflatten(0, (count, 2, 2))
+    crops = quarters.permute(0, 3, 1, 4, 2, 5).reshape(count, 3, crop_px, crop_px)
+    targets = tile_targets(pool, tiles, settings.fruit_px[1])
+    quarter = targets[:, 0].long()
+    targets[:, 1:5] += half_px * torch.stack([quarter % 2, quarter // 2 % 2] * 2, 1)
+    targets[:, 0] = quarter // 4
+    return crops, targets
