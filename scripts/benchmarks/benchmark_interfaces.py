@@ -22,6 +22,7 @@ from walnut_edge import Detector
 from walnut_edge.bench.daemon import start_daemon
 from walnut_edge.common.parallel import usable_cores
 from walnut_edge.detect.runtime import default_threads
+from walnut_edge.detect.scale import Scanner
 from walnut_edge.detect.shipped import DEFAULT_MODEL
 from walnut_edge.errors import WalnutError
 from walnut_edge.images import find_images
@@ -37,7 +38,7 @@ def seconds(work: Callable[[], object]) -> float:
 
 def decode_and_detect(detector: Detector, data: bytes) -> None:
     """Does the least that any interface must: OpenCV's decoder with no checks, then the detector."""
-    detector.detect(np.asarray(cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR)))
+    Scanner(detector).scan(np.asarray(cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR)))
 
 
 def live_daemon(model: str, threads: int) -> Figures:
