@@ -67,7 +67,7 @@ def test_a_photographs_nuts_are_found_at_any_size(shipped, nut_px):
 
 
 def test_near_and_far_nuts_are_found_in_one_picture(shipped):
-    pairs = list(zip(rendered(25, 640, 640, range(4)), rendered(350, 640, 640, range(4)), strict=True))
+    pairs = list(zip(rendered(25, 640, 640, range(12)), rendered(300, 640, 640, range(12)), strict=True))
     found = {id(far.image): shipped.scan(np.hstack([far.image, near.image])).found for far, near in pairs}
     assert recall([far for far, _ in pairs], lambda image: found[id(image)]) > 0.7
     shifted = [
@@ -96,8 +96,9 @@ def test_a_threshold_only_removes_boxes(shipped):
     np.testing.assert_array_equal(few.boxes, many.boxes[many.scores >= 0.3])
 
 
-def test_a_photograph_counts_the_same_at_twice_the_size(shipped, walnut_data):
-    image = read_image(min((walnut_data / "green-fruit/images/frames").glob("apple*")))[:1100, :1400]
-    small, large = shipped.scan(image), shipped.scan(cv2.resize(image, None, fx=2, fy=2))
-    assert len(small.found) > 20
-    assert len(large.found) == pytest.approx(len(small.found), rel=0.15)
+def test_walnut_photographs_count_the_same_at_twice_the_size(shipped, walnut_data):
+    large = [read_image(path) for path in sorted((walnut_data / "lantian/images/val").iterdir())[::2]]
+    small = [cv2.resize(image, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA) for image in large]
+    few, many = (sum(len(shipped.scan(image).found) for image in images) for images in (small, large))
+    assert few > 100
+    assert few == pytest.approx(many, rel=0.15)

@@ -47,7 +47,9 @@ def test_a_batch_depends_on_its_step_alone(pool):
 
 def test_rescaling_covers_the_fruit_sizes_asked_for(walnut_data):
     pool = pool_of(read_split(DataSource(walnut_data / "green-fruit"), "train").examples[::30], input_px=640)
-    targets = tile_targets(pool, choose_tiles(pool, Augmentation(rescale=1), 2000, 256, SeededRandom(0)), 200)
+    targets = tile_targets(
+        pool, choose_tiles(pool, Augmentation(rescale=1, mosaic=0), 3000, 256, SeededRandom(0)), 200
+    )
     sizes = (targets[:, 3:5] - targets[:, 1:3]).amax(1)
     assert np.histogram(sizes, [7, 9, 16, 32, 64, 128, 180, 220])[0].min() > 10
 
