@@ -16,7 +16,6 @@ from walnut_edge.api.access import is_loopback
 from walnut_edge.api.app import create_app
 from walnut_edge.api.config import Config, url
 from walnut_edge.api.connections import ACCEPT_BATCH, ConnectionPool, PooledProtocol
-from walnut_edge.api.log_filter import RepeatFilter
 from walnut_edge.api.settings import AccessSettings, ApiSettings
 from walnut_edge.api.systemd import notify
 from walnut_edge.capture.choose import choose_source
@@ -42,8 +41,6 @@ def serve(config: Config, faults: FaultLog) -> int:
         cv2.setNumThreads(1)
         # By default a request waits up to 5 ms for a busy thread to give up the interpreter.
         sys.setswitchinterval(0.001)
-        for handler in logging.getLogger().handlers:
-            handler.addFilter(RepeatFilter())
         pipeline = Pipeline(
             source, Detector(config.model, config.threads), config.pipeline_settings(), faults
         )

@@ -24,10 +24,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from walnut_edge.api.config import load_config
     from walnut_edge.api.daemon import serve
+    from walnut_edge.api.log_filter import RepeatFilter
     from walnut_edge.pipeline.fault_log import FaultLog
 
     options = {key: getattr(args, key) for key in ("source", "model", "host", "port")}
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    handler = logging.StreamHandler()
+    handler.addFilter(RepeatFilter())
+    logging.basicConfig(
+        level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s", handlers=[handler]
+    )
     with closing(FaultLog(args.fault_log)) as faults:
         try:
             config = load_config(args.config, token=os.environ.get("WALNUT_TOKEN") or None, **options)
