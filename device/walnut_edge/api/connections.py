@@ -85,7 +85,7 @@ class PooledProtocol(HttpToolsProtocol):
         self._pool.remove(self.transport)
         super().connection_lost(exc)
 
-    def data_received(self, data: bytes) -> None:
+    def data_received(self, data: bytes | memoryview) -> None:
         if self._in_head:
             self._head_bytes += len(data)
         super().data_received(data)
