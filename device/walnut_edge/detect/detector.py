@@ -93,9 +93,8 @@ class RuntimeDetector:
             return Detections(boxes, np.empty(0, np.float32), rows, timings=timings)
 
         kept = nms(boxes, self.info.nms_iou)
-        kept = kept[
-            (boxes[kept, 2:] > boxes[kept, :2]).all(axis=1)
-        ]  # Clipping flattens a box in the padding.
+        # Clipping flattens a box that lay in the padding.
+        kept = kept[(boxes[kept, 2:] > boxes[kept, :2]).all(axis=1)]
         rows = rows[kept]
         return Detections(boxes[kept], sigmoid(best[rows]), logits[rows].argmax(axis=1), truncated, timings)
 

@@ -55,6 +55,11 @@ class Scanner:
     def least_score(self) -> float:
         return self.detector.info.threshold if self.threshold is None else self.threshold
 
+    @property
+    def _pass_threshold(self) -> float:
+        """Each scale keeps the boxes that may vote in the merge, even those below the threshold."""
+        return min(self.least_score, VOTE_SCORE)
+
     def scan(self, bgr: NDArray[np.uint8]) -> Scan:
         """Finds near and far fruit in a BGR picture, by merging what each scale shows."""
         info = self.detector.info
@@ -66,19 +71,18 @@ class Scanner:
         scale = max(info.input_px / long_px, 1)
         passes = self.pyramid(bgr, scale)
         if enlarged := _enlarged_scale(passes[scale], scale, info.fruit_px):
-            passes[enlarged] = self.tiled(bgr, enlarged, min(self.least_score, VOTE_SCORE))
+            passes[enlarged] = self.tiled(bgr, enlarged, self._pass_threshold)
         found = merge_scales(passes, info.fruit_px)
         return Scan(found.select(found.scores >= self.least_score), max(passes))
 
     def pyramid(self, bgr: NDArray[np.uint8], finest_scale: float) -> dict[float, Detections]:
         """What is found at a scale, at half of it, and so on until no fruit is too large for the model."""
-        threshold = min(self.least_score, VOTE_SCORE)
         passes: dict[float, Detections] = {}
         level, scale, level_scale = bgr, finest_scale, 1.0
         while not passes or 2 * scale * max(bgr.shape[:2]) > 1.2 * self.detector.info.fruit_px[1]:
             while scale <= level_scale / 2:
                 level, level_scale = halve(level), level_scale / 2
-            found = self.tiled(level, scale / level_scale, threshold)
+            found = self.tiled(level, scale / level_scale, self._pass_threshold)
             passes[scale] = replace(found, boxes=to_source(found.boxes, level.shape[1::-1], bgr.shape[1::-1]))
             scale /= 2
         return passes

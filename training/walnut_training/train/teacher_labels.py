@@ -56,9 +56,9 @@ def missing_labels(teacher: RuntimeDetector, photographs: PhotographSet, cache: 
     `cache` keeps this teacher's boxes. A set with no label at all is known to have no fruit.
     """
     examples = photographs.examples
-    sizes_px = np.concatenate([_fruit_sizes_px(example) for example in examples])
-    if not len(sizes_px) or not photographs.settings.fill_labels:
+    if not photographs.settings.fill_labels or not any(len(example.boxes) for example in examples):
         return [torch.zeros(0, 6) for _ in examples]
+    sizes_px = np.concatenate([_fruit_sizes_px(example) for example in examples])
     scale = round(min(TYPICAL_FRUIT_PX / float(np.median(sizes_px)), 1), 2)
     cache.mkdir(parents=True, exist_ok=True)
     return [
