@@ -88,7 +88,7 @@ class PooledProtocol(HttpToolsProtocol):
     def data_received(self, data: bytes | memoryview) -> None:
         if self._in_head:
             self._head_bytes += len(data)
-        super().data_received(data)
+        super().data_received(bytes(data))
         if self._head_bytes > MAX_HEAD_BYTES and not self.transport.is_closing():
             self.send_400_response(f"The request's headers are over {MAX_HEAD_BYTES >> 10} KiB.")
 
