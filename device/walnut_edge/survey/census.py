@@ -1,0 +1,130 @@
+"""The result of a count: the distinct nuts, and which photographs and videos are known to show them."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from walnut_edge.survey.gps import GpsPosition, to_metres
+
+
+@dataclass(frozen=True, slots=True)
+class Sighting:
+    """One detection of a nut."""
+
+    path: str  # of the photograph or video, as in `PhotoCount.path`
+    x_px: float  # the box's centre
+    y_px: float
+    score: float
+    time_s: float | None = None  # in a video
+
+
+@dataclass(frozen=True, slots=True)
+class GroundCircle:
+    """A circle on the ground."""
+
+    centre: GpsPosition
+    radius_m: float
+
+
+@dataclass(frozen=True, slots=True)
+class Nut:
+    """One distinct nut."""
+
+    sightings: tuple[Sighting, ...]
+    position: GpsPosition | None = None  # of the ground below it
+    uncertainty_m: float | None = None  # the radius about `position` that holds it 95 times in 100
+
+
+@dataclass(frozen=True)
+class Group:
+    """Photographs or videos that are related to each other. Each nut in them is listed once."""
+
+    paths: tuple[str, ...]
+    nuts: tuple[Nut, ...]
+    # Circles that hold all that the group can show. Without them it could be anywhere.
+    footprints: tuple[GroundCircle, ...] = ()
+
+
+@dataclass(frozen=True)
+class Unrelated:
+    """A photograph or video that may share nuts with others, to which it could not be related."""
+
+    path: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class VideoCount:
+    """The summary of one video."""
+
+    path: str
+    count: int  # distinct nuts in the nearest row
+    left_out: int  # distinct nuts in the rows behind
+    duration_s: float
+    key_frames: int
+    position: GpsPosition | None
+    warning: str | None  # why the count may be wrong, such as a damaged file or a break in the walk
+    reused: bool
+
+
+@dataclass(frozen=True)
+class Total:
+    """Bounds on a number of distinct nuts. They are equal if every relation that matters is known."""
+
+    at_least: int  # adds only groups that are known to be apart
+    at_most: int  # adds all the groups
+
+
+@dataclass(frozen=True)
+class Census:
+    """Every counted photograph is in one group, perhaps alone. A video with breaks is in several."""
+
+    groups: tuple[Group, ...] = ()
+    unrelated: tuple[Unrelated, ...] = ()
+    videos: tuple[VideoCount, ...] = ()
+    # Where each related photograph's camera was, by its content and all the group's GPS fixes together.
+    cameras: dict[str, GpsPosition] = field(default_factory=dict)
+
+    @property
+    def nuts(self) -> list[Nut]:
+        return [nut for group in self.groups for nut in group.nuts]
+
+    def total(self, keep: Callable[[Nut], bool] = lambda _: True) -> Total:
+        """Bounds the number of distinct nuts for which `keep` is true."""
+        return self.total_of([sum(map(keep, group.nuts)) for group in self.groups])
+
+    def total_in(self, paths: Collection[str]) -> Total:
+        """Bounds the number of distinct nuts that these photographs and videos show."""
+        wanted = set(paths)
+        return self.total_of(
+            [
+                sum(any(seen.path in wanted for seen in nut.sightings) for nut in group.nuts)
+                if not wanted.isdisjoint(group.paths)
+                else 0
+                for group in self.groups
+            ]
+        )
+
+    def total_of(self, counts: Sequence[int]) -> Total:
+        """Bounds the sum of a count for each group, by taking the largest groups that are apart."""
+        at_least, taken = 0, list[GroundCircle]()
+        for count, group in sorted(zip(counts, self.groups, strict=True), key=lambda pair: -pair[0]):
+            if count and group.footprints and (not taken or are_apart(group.footprints, taken)):
+                at_least += count
+                taken += group.footprints
+        return Total(max(at_least, max(counts, default=0)), sum(counts))
+
+
+def are_apart(first: Sequence[GroundCircle], second: Sequence[GroundCircle]) -> bool:
+    """Returns whether two places are both known, and no circle of one meets a circle of the other."""
+    if not first or not second:
+        return False
+    origin = first[0].centre
+    others = to_metres([circle.centre for circle in second], origin)
+    radii_m = np.array([circle.radius_m for circle in second])
+    centres = to_metres([circle.centre for circle in first], origin)
+    return all(
+        (np.hypot(*(others - centre).T) > radii_m + circle.radius_m).all()
+        for centre, circle in zip(centres, first, strict=True)
+    )
