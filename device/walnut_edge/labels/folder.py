@@ -8,6 +8,7 @@ from walnut_edge.errors import WalnutError
 from walnut_edge.images import MARKED_SUFFIX, SUFFIXES, walk_folder, without_originals
 from walnut_edge.labels.boxes import Labels
 from walnut_edge.labels.data_yaml import read_data_yaml
+from walnut_edge.labels.draft_file import is_draft_file
 from walnut_edge.labels.names import UPLOAD_PREFIX, NameIndex
 from walnut_edge.labels.splits import Splits, split_named
 
@@ -51,6 +52,7 @@ class DatasetFolder:
         ]
         if not self.pictures:
             raise WalnutError(f"{root}: no pictures here; some tools export labels without them")
+        self.draft_files = {file for file in self._files if file.suffix == ".xml" and is_draft_file(file)}
         self._by_stem = NameIndex((picture.stem, picture) for picture in self.pictures)
         self._by_key = NameIndex((self._key(picture), picture) for picture in self.pictures)
         if not self.standard:
@@ -61,10 +63,9 @@ class DatasetFolder:
         return self._by_stem.find(stem) or self._by_stem.find(UPLOAD_PREFIX.sub("", stem))
 
     def files(self, suffix: str) -> list[Path]:
-        """Lists the files with this suffix, except the lists that say which pictures make a split."""
-        return [
-            file for file in self._files if file.suffix.lower() == suffix and file not in self._splits.lists
-        ]
+        """Lists the files with this suffix, except drafts and the lists of a split's pictures."""
+        others = self._splits.lists | self.draft_files
+        return [file for file in self._files if file.suffix.lower() == suffix and file not in others]
 
     def pair(self, sources: list[Path], labels: Labels) -> Iterator[tuple[Path, Path]]:
         """Yields each label file with its picture, for the formats that have one file a picture."""

@@ -102,6 +102,8 @@ class Prelabels:
             model=self._info.name,
             size_px=(picture.width_px, picture.height_px),
             boxes_px=picture.found.boxes.astype(np.float64).round(2).tolist(),
+            scores=picture.found.scores.astype(np.float64).round(4).tolist(),
+            threshold=float(picture.found.scores.min(initial=self._info.threshold).round(4)),
         )
         with self._record_lock:
             append_records(self._target(path).with_name(UNCHECKED), [record])

@@ -16,6 +16,7 @@ from pydantic import BaseModel, FiniteFloat, PositiveInt, ValidationError
 from walnut_edge.common.validation import first_fault
 from walnut_edge.errors import WalnutError
 from walnut_edge.labels.boxes import LabelBox
+from walnut_edge.labels.draft import Draft, DraftBox
 from walnut_edge.labels.text import read_lines
 
 REQUESTED: Final = "prelabels-requested.jsonl"  # every picture that was to be labelled
@@ -30,6 +31,8 @@ class Prelabel(BaseModel):
     model: str = ""
     size_px: tuple[PositiveInt, PositiveInt] = (1, 1)  # width and height
     boxes_px: list[tuple[FiniteFloat, FiniteFloat, FiniteFloat, FiniteFloat]] = []
+    scores: list[FiniteFloat] = []  # of those boxes; 0.4.0 kept none
+    threshold: FiniteFloat = 0.0
 
     def is_unchanged(self, boxes: list[LabelBox]) -> bool:
         """Returns whether these are still the model's boxes, in any order and to within rounding."""
@@ -40,6 +43,17 @@ class Prelabel(BaseModel):
         return all(_is_among(box, written) for box in labelled) and all(
             _is_among(box, labelled) for box in surviving
         )
+
+    def as_draft(self, boxes: list[LabelBox]) -> Draft:
+        """Returns the unchanged labels as the model's proposals, each with the score of its recorded box."""
+        written = np.reshape(self.boxes_px, (-1, 4)) / np.tile(self.size_px, 2)
+
+        def score(box: LabelBox) -> float:
+            nearest = int(abs(written - box.corners).max(axis=1).argmin())
+            return self.scores[nearest] if nearest < len(self.scores) else 1.0
+
+        proposed = tuple(DraftBox(box.corners, score(box), "proposed", box.name, box.tags) for box in boxes)
+        return Draft(self.size_px, proposed, self.model, self.threshold)
 
 
 def append_records(path: Path, records: Iterable[Prelabel]) -> None:
