@@ -86,7 +86,7 @@ def locate(
     ranges_m = np.array([range_m, near_m, range_m * spread]).T
 
     positions_m = bearings * range_m[:, None]
-    robot_m = settings.mount.apply(positions_m) if settings.mount else None
+    robot_m = settings.mount.transform.apply(positions_m) if settings.mount else None
     reachable = (
         settings.reach.contains(positions_m if robot_m is None else robot_m) if settings.reach else None
     )

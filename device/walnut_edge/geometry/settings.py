@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from walnut_edge.common.settings import Table
+from walnut_edge.geometry.transform import Transform
 
 # No arm reaches this far, and any arm's reach in millimetres or centimetres is a larger number.
 MAX_REACH_M = 20
@@ -18,7 +19,10 @@ Offset = Annotated[float, Field(ge=-100, le=100)]
 
 
 class Mount(Table):
-    """The pose of the camera's optical frame in the robot's frame, as ROS's tf gives it."""
+    """The pose of the camera's optical frame on the arm's flange, as ROS's tf gives it.
+
+    For a camera that is fixed to the robot, it is the pose in the robot's frame.
+    """
 
     translation_m: tuple[Offset, Offset, Offset] = (0, 0, 0)
     rotation_xyzw: tuple[float, float, float, float]
@@ -29,12 +33,9 @@ class Mount(Table):
             raise ValueError("rotation_xyzw must be a unit quaternion")
         return self
 
-    def apply(self, points_m: NDArray[np.float64]) -> NDArray[np.float64]:
-        """Transforms (N, 3) points from the camera's frame to the robot's."""
-        x, y, z, w = np.divide(self.rotation_xyzw, math.hypot(*self.rotation_xyzw))
-        cross = np.array([[0, -z, y], [z, 0, -x], [-y, x, 0]])
-        rotation = np.eye(3) + 2 * w * cross + 2 * cross @ cross
-        return np.asarray(points_m @ rotation.T + self.translation_m)
+    @property
+    def transform(self) -> Transform:
+        return Transform.from_xyzw(self.translation_m, self.rotation_xyzw)
 
 
 class Reach(Table):
