@@ -1,14 +1,31 @@
-"""A ceiling on a Pi camera's automatic exposure, for which libcamera has no control."""
+"""What a camera is asked to expose for, and a ceiling on a Pi camera's automatic exposure."""
+
+from dataclasses import dataclass
+
+from walnut_edge.errors import WalnutError
 
 AUTOMATIC = 0  # as an ExposureTime
 # A sensor rounds exposure to whole rows and gain to its own steps.
 EXPOSURE_TOLERANCE, GAIN_TOLERANCE = 1.05, 1.02
 
 
+class NoExposureControlError(WalnutError):
+    """The source cannot expose as it was asked to."""
+
+
+@dataclass(frozen=True)
+class Exposure:
+    """A fixed exposure, or a ceiling on the automatic one. With neither, it is fully automatic."""
+
+    fixed_us: int | None = None
+    ceiling_us: int | None = None
+
+
 class ExposureCeiling:
     """Fixes the exposure at the ceiling while the light is dim, and frees it when the light is bright.
 
-    Gain stays automatic, so the light is bright once the gain has come down to its minimum.
+    libcamera has no control for this. Gain stays automatic, so the light is bright once the gain has come
+    down to its minimum.
     """
 
     def __init__(self, ceiling_us: int, min_gain: float) -> None:

@@ -8,6 +8,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from walnut_edge.capture.exposure import Exposure, NoExposureControlError
 from walnut_edge.errors import WalnutError
 
 SourceKind = Literal["camera", "usb", "stream", "video", "folder", "still", "demo"]
@@ -64,7 +65,14 @@ class FrameSource(ABC):
     frozen_after_s: float | None = None  # identical pictures for longer than this are a fault
     focal_px: float | None = None  # for a rendered view, which needs no calibration
     ending = "has been played to its end"  # completes the `source-ended` message, after the name
+    exposure: Exposure | None = None  # what was last asked for, or None if there is no exposure control
 
     @abstractmethod
     def frames(self) -> Generator[Frame, None, None]:
         """Opens the source, yields frames at the source's own pace, and closes it. Only a recording ends."""
+
+    def set_exposure(self, exposure: Exposure) -> None:
+        """Asks for another exposure, from any thread. It acts in a few frames, and after a reopening."""
+        if self.exposure is None:
+            raise NoExposureControlError(f"this {self.kind} source has no exposure control")
+        self.exposure = exposure
