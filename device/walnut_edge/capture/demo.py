@@ -1,6 +1,9 @@
 """A rendered walnut canopy, for trying the product without a camera."""
 
-from collections.abc import Generator
+from collections.abc import Callable, Generator
+
+import numpy as np
+from numpy.typing import NDArray
 
 from walnut_edge.capture.frame import Frame, FrameSource
 from walnut_edge.capture.pace import ticks
@@ -16,11 +19,14 @@ class DemoSource(FrameSource):
     focal_px = 700.0  # puts the canopy's 42 px nuts, if they are 45 mm across, 0.75 m away
 
     def __init__(self, settings: CaptureSettings) -> None:
-        self._settings = settings
+        self.size_px, self._fps = settings.size_px(), settings.camera_fps
+        # The simulator sets this to its picture at a given time. Until then, the view circles by itself.
+        self.steered_view: Callable[[float], NDArray[np.uint8]] | None = None
 
     def frames(self) -> Generator[Frame, None, None]:
-        canopy = DemoCanopy(*self._settings.size_px())
+        canopy = DemoCanopy(*self.size_px)
         began_s = None
-        for now_s in ticks(self._settings.camera_fps):
+        for now_s in ticks(self._fps):
             began_s = began_s or now_s
-            yield Frame(canopy.view(now_s - began_s).image, now_s, exposure_began_s=now_s)
+            image = self.steered_view(now_s) if self.steered_view else canopy.view(now_s - began_s).image
+            yield Frame(image, now_s, exposure_began_s=now_s)
