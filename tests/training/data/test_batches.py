@@ -9,6 +9,7 @@ from walnut_training.data.augment.mosaic import choose_tiles, paint_tiles, tile_
 from walnut_training.data.batches import BatchSettings, make_batch
 from walnut_training.data.dataset import DataSource, read_split
 from walnut_training.data.example import Example
+from walnut_training.data.loader import load_batches
 from walnut_training.data.pool import PhotographSet, Pool
 from walnut_training.data.scenes import rendered_examples
 from walnut_training.data.seeded_random import SeededRandom
@@ -166,3 +167,12 @@ def test_boxes_follow_the_pixels_through_warps_and_blends(pool, change):
         boxed[crop, y1:y2, x1:x2] = True
     assert (pale & boxed).sum() > 0.6 * boxed.sum()
     assert (pale & boxed).sum() > 0.8 * pale.sum()
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.parametrize("memory_gb", [None, 0])
+def test_worker_processes_give_the_same_batches(data, memory_gb):
+    pool = Pool([PhotographSet(data.train)], [], 96, torch.device("cpu"), memory_gb)
+    settings, steps = batches(harsh=0.5, padded=0.5, rotate_deg=20), range(3, 9, 2)
+    for step, batch in zip(steps, load_batches(pool, settings, steps, workers=2), strict=True):
+        assert all(map(torch.equal, batch, make_batch(pool, settings, step)))

@@ -21,16 +21,17 @@ PROGRAM = """
 import os, sys, torch
 from safetensors.torch import save_file
 from walnut_edge.cli import main
+from walnut_training.data import loader
 from walnut_training.train import fit
 
-epoch, make_batch, steps, rank = fit.Fit._epoch, fit.make_batch, [], os.environ["RANK"]
+epoch, cut_crops, steps, rank = fit.Fit._epoch, loader.cut_crops, [], os.environ["RANK"]
 
 def drawn(pool, settings, step):
     steps.append((step, settings.size))
-    return make_batch(pool, settings, step)
+    return cut_crops(pool, settings, step)
 
-def kept(self, number):
-    losses = epoch(self, number)
+def kept(self, number, *rest):
+    losses = epoch(self, number, *rest)
     if self._stage.name == "narrow" and number == 30 and not os.path.exists(f"killed{rank}"):
         open(f"killed{rank}", "w").close()
         torch.distributed.barrier()
@@ -39,7 +40,7 @@ def kept(self, number):
     save_file({"weights": weights, "steps": torch.tensor(steps)}, f"rank{rank}")
     return losses
 
-fit.Fit._epoch, fit.make_batch, fit.SAVE_EVERY_S = kept, drawn, 0
+fit.Fit._epoch, loader.cut_crops, fit.SAVE_EVERY_S = kept, drawn, 0
 sys.exit(main([*sys.argv[1:], "--out", f"out{rank}"]))
 """
 

@@ -2,6 +2,7 @@ import pytest
 import torch
 
 from walnut_edge.errors import WalnutError
+from walnut_training.data.batches import BatchSettings, make_batch
 from walnut_training.prune.budget import Budget
 from walnut_training.prune.channels import prune
 from walnut_training.recipes.recipe import Stage
@@ -59,8 +60,11 @@ def test_a_step_in_bfloat16_is_close_to_one_in_float32(untrained, pool, tmp_path
     for bfloat16 in (False, True):
         monkeypatch.setattr(precision, "has_bfloat16", lambda _, answer=bfloat16: answer)
         fitting = fit.Fit(network, None, stage(batch=2), pool, tmp_path / "none")
-        losses.append(float(sum(fitting._step(0).values())))
-        assert all(p.isfinite().all() for p in fitting.ema.network.parameters())
+        fitting._optimiser.set_rate(0, 10)
+        losses.append(
+            float(sum(fitting._learn(*make_batch(pool, BatchSettings.of(stage(batch=2)), 0)).values()))
+        )
+        assert all(p.isfinite().all() for p in fitting._network.parameters())
     assert losses[1] != losses[0] and losses[1] == pytest.approx(losses[0], rel=0.2)
 
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from walnut_edge.detect.decode import decode_boxes
 from walnut_training.nets import plain, yolov5
 from walnut_training.train.distillation import TeacherTargets, feature_loss, logit_loss
-from walnut_training.train.loss import DetectionLoss, alpha_ciou, decode
+from walnut_training.train.loss import NO_TARGET, DetectionLoss, alpha_ciou, decode
 
 
 def loss_for(levels, crop_px, **settings):
@@ -124,3 +124,13 @@ def test_feature_distillation_compares_where_the_energy_is_whatever_the_widths()
     narrow = torch.randn(2, 4, 8, 8)
     assert feature_loss([narrow], [3 * narrow.repeat(1, 2, 1, 1)]) < 1e-10
     assert feature_loss([narrow], [narrow.flip(-1)]) > 0.1
+
+
+def test_padding_rows_change_neither_the_loss_nor_its_gradient():
+    loss, targets = loss_for(plain.LEVELS, 64), torch.tensor([[1, 10, 10, 30, 30, 0, 1.0]])
+    results = []
+    for rows in (targets, torch.cat([targets, torch.tensor([NO_TARGET] * 5)])):
+        logits, offsets = outputs(loss)
+        (total := sum(loss(logits, offsets, rows).values())).backward()
+        results.append((total, logits.grad, offsets.grad))
+    torch.testing.assert_close(*results)

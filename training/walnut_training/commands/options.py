@@ -47,7 +47,7 @@ def add_device_arguments(parser: argparse.ArgumentParser) -> None:
         "--memory-gb",
         type=float,
         metavar="GB",
-        help="for decoded pictures; the rest are read from disk (default: half of the device's)",
+        help="for decoded pictures; the rest are read from disk (default: half of the host's)",
     )
 
 

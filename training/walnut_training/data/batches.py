@@ -1,7 +1,7 @@
-"""Augmented batches, made on the training device."""
+"""Augmented batches. Crops are cut on the host, and relit and warped on the training device."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
@@ -27,13 +27,24 @@ class BatchSettings:
         return cls(stage.batch, stage.crop_px, stage.augment, stage.seed)
 
 
+class Crops(NamedTuple):
+    """The host's half of a batch."""
+
+    pixels: Tensor  # (B, S, S, 3) uint8
+    targets: Tensor
+    random: SeededRandom  # The other half goes on drawing from it.
+
+
 def make_batch(pool: Pool, settings: BatchSettings, step: int) -> tuple[Tensor, Tensor]:
     """Returns images (B, 3, S, S) in 0..1, and targets (M, 7): crop, x1, y1, x2, y2, class, confidence.
 
     A batch depends only on the seed and the step, so a resumed run sees what an unbroken one would.
     """
-    augment, size, seed = settings.augment, settings.size, 2 * (settings.seed * 10_000_019 + step)
-    on_host, on_device = SeededRandom(seed), SeededRandom(seed + 1, pool.device)
+    return finish_batch(cut_crops(pool, settings, step), settings, step, pool.device)
+
+
+def cut_crops(pool: Pool, settings: BatchSettings, step: int) -> Crops:
+    augment, size, on_host = settings.augment, settings.size, SeededRandom(_seed(settings, step))
     tiles = choose_tiles(pool, augment, size, settings.crop_px, on_host)
     crops = paint_tiles(pool, tiles, size, settings.crop_px)
     targets = tile_targets(pool, tiles, largest_px=augment.fruit_px[1])
@@ -43,7 +54,16 @@ def make_batch(pool: Pool, settings: BatchSettings, step: int) -> tuple[Tensor, 
         far_targets[:, 0] += size - far
         targets = torch.cat([targets[targets[:, 0] < size - far], far_targets])
     crops, targets = turn_sideways(crops, targets, on_host.chance(augment.sideways, size))
-    images = jitter_colour(crops, on_device)
+    return Crops(crops.permute(0, 2, 3, 1), targets, on_host)
+
+
+def finish_batch(
+    crops: Crops, settings: BatchSettings, step: int, device: torch.device
+) -> tuple[Tensor, Tensor]:
+    """Sends crops to the device and augments them there, without waiting for it."""
+    augment, size, (pixels, targets, on_host) = settings.augment, settings.size, crops
+    on_device = SeededRandom(_seed(settings, step) + 1, device)
+    images = jitter_colour(pixels.to(device, non_blocking=True).permute(0, 3, 1, 2), on_device)
     if harsh := int(on_host.chance(augment.harsh, size).sum()):
         images[:harsh] = harsh_light(images[:harsh], on_device)
     if augment.rotate_deg or augment.perspective:
@@ -52,4 +72,8 @@ def make_batch(pool: Pool, settings: BatchSettings, step: int) -> tuple[Tensor, 
         if share:
             images, targets = blend(images, targets, on_host.chance(share, size))
     images, targets = pad_edges(images, targets, augment.padded, on_host)
-    return images, targets.to(pool.device)
+    return images, targets.to(device, non_blocking=True)
+
+
+def _seed(settings: BatchSettings, step: int) -> int:
+    return 2 * (settings.seed * 10_000_019 + step)

@@ -1,4 +1,4 @@
-"""The training images. All that fit are decoded once and kept on the device; the rest stream from disk."""
+"""The training images. All that fit are decoded once and kept in memory; the rest stream from disk."""
 
 import copy
 import os
@@ -40,7 +40,7 @@ class Pixels(NamedTuple):
 class Pool:
     """The photographs of every set, then the rendered scenes, with their labels.
 
-    Only the pixels are on the device, so choosing crops never waits for it.
+    All of it is in the host's memory, where crops are cut. `device` is where they are sent.
     """
 
     def __init__(
@@ -72,11 +72,10 @@ class Pool:
         )  # (I,) not counting teacher labels
         self.labels = self._in_pixels(self._own_labels)  # (I, M, 6) x1, y1, x2, y2, class, confidence
 
-        budget = _memory_bytes(device) * MEMORY_SHARE if memory_gb is None else memory_gb * 1e9
+        budget = _memory_bytes() * MEMORY_SHARE if memory_gb is None else memory_gb * 1e9
         sizes = 3 * (1 + THUMBNAIL_STEP**-2) * self.sides.double().prod(1)
         self.resident = int((sizes.cumsum(0) <= budget).sum())
-        self._workers = ThreadPoolExecutor(torch.get_num_threads(), "decode")
-        self._images = list(self._workers.map(self._load, range(self.resident)))
+        self._images = self._decode(range(self.resident))
 
     def __len__(self) -> int:
         return len(self._paths)
@@ -107,7 +106,7 @@ class Pool:
     def images(self, indices: Iterable[int]) -> dict[int, Pixels]:
         wanted = set(indices)
         on_disk = [index for index in wanted if index >= self.resident]
-        loaded = dict(zip(on_disk, self._workers.map(self._load, on_disk), strict=True))
+        loaded = dict(zip(on_disk, self._decode(on_disk), strict=True))
         return loaded | {index: self._images[index] for index in wanted if index < self.resident}
 
     def _in_pixels(self, labels: list[Tensor]) -> Tensor:
@@ -116,18 +115,18 @@ class Pool:
         padded[..., :4] *= self.sides.repeat(1, 2)[:, None]
         return padded
 
+    def _decode(self, indices: Sequence[int]) -> list[Pixels]:
+        # The threads are not kept, because a forked loader process would inherit a pool without them.
+        with ThreadPoolExecutor(torch.get_num_threads(), "decode") as workers:
+            return list(workers.map(self._load, indices))
+
     def _load(self, index: int) -> Pixels:
         width, height = self.sides[index].long().tolist()
         full = cv2.resize(read_image(self._paths[index]), (width, height), interpolation=cv2.INTER_AREA)
         columns, rows = (max(side // THUMBNAIL_STEP, 1) for side in (width, height))
         whole_steps = full[: rows * THUMBNAIL_STEP, : columns * THUMBNAIL_STEP]
         thumbnail = cv2.resize(whole_steps, (columns, rows), interpolation=cv2.INTER_AREA)
-        return Pixels(
-            *(
-                torch.from_numpy(image).to(self.device)[None].permute(0, 3, 1, 2)
-                for image in (full, thumbnail)
-            )
-        )
+        return Pixels(*(torch.from_numpy(image)[None].permute(0, 3, 1, 2) for image in (full, thumbnail)))
 
 
 def _label_rows(example: Example, box_scale: float) -> Tensor:
@@ -141,8 +140,6 @@ def _label_rows(example: Example, box_scale: float) -> Tensor:
     return torch.tensor(np.column_stack([boxes, example.class_ids, np.ones(len(boxes))])).float()
 
 
-def _memory_bytes(device: torch.device) -> float:
-    if device.type == "cuda":
-        return torch.cuda.mem_get_info(device)[0]
+def _memory_bytes() -> float:
     processes = int(os.environ.get("LOCAL_WORLD_SIZE", 1))  # torchrun's, on this host
     return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / processes

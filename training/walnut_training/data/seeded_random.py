@@ -12,6 +12,13 @@ class SeededRandom:
     def __init__(self, seed: int, device: torch.device | str = "cpu") -> None:
         self._generator = torch.Generator(device).manual_seed(seed)
 
+    def __getstate__(self) -> bytes:
+        """Pickles as bytes: a loader process would pass a tensor through a shared file of its own."""
+        return self._generator.get_state().numpy().tobytes()
+
+    def __setstate__(self, state: bytes) -> None:
+        self._generator = torch.Generator().set_state(torch.frombuffer(bytearray(state), dtype=torch.uint8))
+
     def uniform(self, low: float, high: float, *shape: int) -> Tensor:
         return low + (high - low) * torch.rand(
             shape, generator=self._generator, device=self._generator.device

@@ -73,6 +73,9 @@ class TeacherNetwork(Network):
         stem = nn.Sequential(Conv(3, 32, 4, 4), Conv(32, WIDTHS[0], 3, 2), RepConv(WIDTHS[0]))
         neck = TeacherNeck(TAPS * backbone.model.config.hidden_size)
         super().__init__([stem], neck, Head(WIDTHS, LEVELS, classes))
+        self._mean_and_std: Tensor
+        mean_and_std = torch.tensor((IMAGENET_MEAN, IMAGENET_STD)).view(2, 3, 1, 1)
+        self.register_buffer("_mean_and_std", mean_and_std, persistent=False)
         self._backbone, self._frozen_blocks = backbone, len(blocks) - unfrozen_blocks
         self.unfrozen = nn.ModuleList(copy.deepcopy(blocks[self._frozen_blocks :])).requires_grad_()
 
@@ -85,7 +88,7 @@ class TeacherNetwork(Network):
         autocast = torch.is_autocast_enabled(bgr.device.type)
         model = self._backbone.model.to(bgr.device, torch.bfloat16 if autocast else torch.float32)
         rows, columns, patch_px = bgr.shape[2] // TOKEN_PX, bgr.shape[3] // TOKEN_PX, model.config.patch_size
-        mean, std = bgr.new_tensor((IMAGENET_MEAN, IMAGENET_STD)).view(2, 3, 1, 1)
+        mean, std = self._mean_and_std
         rgb = functional.interpolate(
             (bgr.flip(1) - mean) / std, (rows * patch_px, columns * patch_px), mode="bilinear"
         )

@@ -1,5 +1,6 @@
 """Knowledge distillation, as loss terms. They need no labels, so they also teach on unboxed fruit."""
 
+import math
 from collections.abc import Sequence
 
 import torch
@@ -7,9 +8,10 @@ from torch import Tensor
 from torch.nn import functional
 
 from walnut_edge.detect.contract import Level, priors
-from walnut_training.train.loss import BOX_WEIGHT, alpha_ciou, decode
+from walnut_training.train.loss import BOX_WEIGHT, alpha_ciou, decode, rows_at
 
 MIN_TEACHER_SCORE = 0.05  # Below this score, the teacher's box is not worth copying.
+COPIED_SHARE = 0.1  # At most this share of the boxes is copied. A fixed number suits a CUDA graph.
 
 
 def can_teach(teacher: Sequence[Level], student: Sequence[Level]) -> bool:
@@ -53,11 +55,11 @@ def logit_loss(
         functional.binary_cross_entropy_with_logits(x / temperature, soft, reduction="sum")
         for x in (logits, teacher_logits)
     )
-    confidence = teacher_logits.amax(-1).sigmoid()
-    crop, index = torch.nonzero(confidence > MIN_TEACHER_SCORE, as_tuple=True)
-    weight = confidence[crop, index]
-    boxes = decode(offsets[crop, index], student_priors[index])
-    box_loss = (alpha_ciou(boxes, teacher_boxes[crop, index], 1)[0] * weight).sum()
+    confidence = teacher_logits.amax(-1).sigmoid().ravel()
+    confidence, slot = confidence.topk(math.ceil(COPIED_SHARE * len(confidence)), sorted=False)
+    weight = confidence * (confidence > MIN_TEACHER_SCORE)
+    boxes = decode(rows_at(offsets, slot), student_priors[slot % len(student_priors)])
+    box_loss = (alpha_ciou(boxes, rows_at(teacher_boxes, slot), 1)[0] * weight).sum()
     return (temperature**2 * (cross_entropy - entropy) + BOX_WEIGHT * box_loss) / weight.sum().clamp_min(
         len(logits)
     )

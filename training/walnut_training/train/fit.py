@@ -3,7 +3,8 @@
 import copy
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import closing
 from dataclasses import fields, replace
 from pathlib import Path
 
@@ -14,13 +15,15 @@ from torch.nn.parallel import DistributedDataParallel
 from walnut_edge.common.progress import with_progress
 from walnut_edge.detect.contract import Accuracy
 from walnut_edge.errors import WalnutError
-from walnut_training.data.batches import BatchSettings, make_batch
+from walnut_training.data.batches import BatchSettings
+from walnut_training.data.loader import default_workers, load_batches
 from walnut_training.data.pool import Pool
 from walnut_training.nets.network import Network
 from walnut_training.nets.weights import load_pruned_state, to_device
 from walnut_training.recipes.recipe import Stage
 from walnut_training.train import distributed
 from walnut_training.train.checkpoint import Checkpoint, load_checkpoint, save_checkpoint
+from walnut_training.train.cuda_graph import GraphedStep, Step
 from walnut_training.train.distillation import TeacherTargets, feature_loss, logit_loss
 from walnut_training.train.ema import Ema
 from walnut_training.train.history import Epoch, History
@@ -73,10 +76,7 @@ class Fit:
         stage, epochs = self._stage, self.history.epochs
         checks = {stage.epochs * check // stage.checks for check in range(1, stage.checks)}
         saved_at = printed_at = time.monotonic()
-        for number in range(len(epochs) + 1, stage.epochs + 1):
-            started = time.monotonic()
-            losses = self._epoch(number)
-            seconds = time.monotonic() - started
+        for number, losses, seconds in self._epochs():
             epochs.append(
                 Epoch(
                     losses=losses,
@@ -95,13 +95,31 @@ class Fit:
 
     def follow(self) -> None:
         """Take the same steps as the process that calls `run`, on other crops."""
-        for number in range(len(self.history.epochs) + 1, self._stage.epochs + 1):
-            self._epoch(number)
+        for _ in self._epochs():
+            pass
 
-    def _epoch(self, number: int) -> dict[str, float]:
+    def _epochs(self) -> Iterator[tuple[int, dict[str, float], float]]:
+        """Trains each remaining epoch, and yields its number, its mean losses and its time in seconds."""
+        stage, device, done = self._stage, self._pool.device, len(self.history.epochs)
+        processes = distributed.world_size()
+        first, end = (epoch * self._steps_per_epoch * processes for epoch in (done, stage.epochs))
+        draws = range(first + distributed.rank(), end, processes)
+        learn = GraphedStep(self._learn) if device.type == "cuda" and processes == 1 else self._learn
+        with closing(
+            load_batches(self._pool, self._batch_settings, draws, default_workers(device))
+        ) as batches:
+            for number in range(done + 1, stage.epochs + 1):
+                started = time.monotonic()
+                losses = self._epoch(number, batches, learn)
+                yield number, losses, time.monotonic() - started
+
+    def _epoch(self, number: int, batches: Iterator[tuple[Tensor, Tensor]], learn: Step) -> dict[str, float]:
         steps = range((number - 1) * self._steps_per_epoch, number * self._steps_per_epoch)
-        shown = steps if distributed.rank() else with_progress(steps, self._stage.name, "step")
-        step_losses = [self._step(step) for step in shown]
+        step_losses = []
+        for step in steps if distributed.rank() else with_progress(steps, self._stage.name, "step"):
+            self._optimiser.set_rate(step, self._stage.epochs * self._steps_per_epoch)
+            step_losses.append(learn(*next(batches)))
+            self.ema.update(step)
         losses = {
             name: float(torch.stack([terms[name] for terms in step_losses]).mean()) for name in step_losses[0]
         }
@@ -109,11 +127,9 @@ class Fit:
             raise WalnutError(f"stage {self._stage.name} diverged in epoch {number}: lower its learning_rate")
         return losses
 
-    def _step(self, step: int) -> dict[str, Tensor]:
+    def _learn(self, images: Tensor, targets: Tensor) -> dict[str, Tensor]:
+        """Takes one optimiser step, and returns the loss's terms."""
         stage = self._stage
-        images, targets = make_batch(
-            self._pool, self._batch_settings, step * distributed.world_size() + distributed.rank()
-        )
         outputs, features = self._student(images)
         terms = self._loss(outputs[0], outputs[1], targets)
         if self._teacher and stage.distil:
@@ -129,8 +145,7 @@ class Fit:
                 term = feature_loss(features, teacher_features)
             terms["distil"] = stage.distil.weight * term
         torch.autograd.backward(list(terms.values()))
-        self._optimiser.step(step, stage.epochs * self._steps_per_epoch)
-        self.ema.update(step)
+        self._optimiser.step()
         return {name: term.detach() for name, term in terms.items()}
 
     def _save(self) -> None:

@@ -11,6 +11,7 @@ from walnut_edge.detect.contract import Level, priors
 EPSILON = 1e-7
 MAX_ANCHOR_RATIO = 3.0  # An anchor this much larger or smaller than a fruit is not assigned to it.
 BOX_WEIGHT = 2.0
+NO_TARGET = (0, -1000, -1000, -999, -999, 0, 0)  # A row that adds nothing to the loss, for padding.
 # For each label assignment: the power of IoU that ranks a fruit's candidate priors, and the IoU at which
 # the best of them gets a target score of 1.
 # A pixel's error costs a small nut much of its IoU, so `sharp` stops asking for more at 0.7.
@@ -39,6 +40,15 @@ def alpha_ciou(a: Tensor, b: Tensor, alpha: float) -> tuple[Tensor, Tensor]:
     return 1 - iou**alpha + distance**alpha + (beta * v) ** alpha, iou
 
 
+def rows_at(outputs: Tensor, slot: Tensor) -> Tensor:
+    """Picks rows of (B, N, columns) by their number in the batch. Indexing's backward pass is slower."""
+    return outputs.flatten(0, 1).index_select(0, slot.ravel()).view(*slot.shape, outputs.shape[2])
+
+
+def _largest_at(slot: Tensor, values: Tensor, slots: int) -> Tensor:
+    return values.new_zeros(slots).scatter_reduce(0, slot.ravel(), values.ravel(), "amax")
+
+
 class DetectionLoss:
     def __init__(
         self,
@@ -64,32 +74,32 @@ class DetectionLoss:
         """Returns the score and box losses for targets (M, 7): crop, x1, y1, x2, y2, class, confidence.
 
         Confidence scales the target score. At 0 the fruit is ignored: its priors add nothing to the loss.
+        No shape here depends on a value, so that a CUDA graph can replay it.
         """
         boxes, confidence = targets[:, None, 1:5], targets[:, 6:]
         index, allowed = self._candidates(boxes)  # (M, K) each
         crop, class_id = (targets[:, column, None].long().expand_as(index) for column in (0, 5))
-        box_loss, iou = alpha_ciou(decode(offsets[crop, index], self.priors[index]), boxes, self._alpha)
+        slot = crop * logits.shape[1] + index  # among the priors of the whole batch
+        box_loss, iou = alpha_ciou(decode(rows_at(offsets, slot), self.priors[index]), boxes, self._alpha)
 
         with torch.no_grad():
             # A prior that two fruit claim goes to the one that it fits better.
-            slot = crop * logits.shape[1] + index
             claim = torch.where(allowed & (confidence > 0), iou + EPSILON, 0)
-            best = claim.new_zeros(logits.shape[:2].numel()).scatter_reduce(
-                0, slot.ravel(), claim.ravel(), "amax"
-            )
+            best = _largest_at(slot, claim, logits.shape[:2].numel())
             iou = claim * (claim == best[slot])
             # Task alignment: the candidates that already score and fit best are asked to score highest.
             aligned = logits[crop, index, class_id].sigmoid().sqrt() * iou**self._iou_power
             fit = (iou.amax(1, keepdim=True) / self._full_iou).clamp_max(1) * confidence
             quality = aligned / aligned.amax(1, keepdim=True).clamp_min(1e-20) * fit
-            target_scores = torch.zeros_like(logits).index_put(
-                (crop, index, class_id), quality, accumulate=True
+            score_slot = slot * logits.shape[2] + class_id
+            target_scores = (
+                logits.new_zeros(logits.numel())
+                .index_add(0, score_slot.ravel(), quality.ravel())
+                .view_as(logits)
             )
             total = quality.sum().clamp_min(len(logits))
-            masked = allowed & (confidence == 0)
-            score_weights = torch.ones_like(logits)
-            score_weights[crop[masked], index[masked]] = 0
-            score_weights[target_scores > 0] = 1
+            masked = _largest_at(slot, (allowed & (confidence == 0)).float(), logits.shape[:2].numel())
+            score_weights = torch.where(target_scores > 0, 1, 1 - masked.view(len(logits), -1, 1))
 
         score_loss = functional.binary_cross_entropy_with_logits(
             logits, target_scores.clamp_max(1), score_weights, reduction="sum"
@@ -105,4 +115,5 @@ class DetectionLoss:
         index = torch.where(on_grid, first + (cell[..., 1] * cells + cell[..., 0]) * anchors, 0).flatten(1)
         size_error = (size.amax(-1) / self.priors[index, 2:4].amax(-1)).log().abs()
         size_error = torch.where(on_grid.flatten(1), size_error, math.inf)
-        return index, size_error <= size_error.amin(1, keepdim=True).clamp_min(math.log(MAX_ANCHOR_RATIO))
+        limit = size_error.amin(1, keepdim=True).clamp_min(math.log(MAX_ANCHOR_RATIO))
+        return index, on_grid.flatten(1) & (size_error <= limit)

@@ -62,34 +62,46 @@ class Optimiser:
             {"params": [p for p in rest if p.ndim > 1], "weight_decay": settings.weight_decay},
             {"params": [p for p in rest if p.ndim <= 1], "weight_decay": 0.0},
         ]
+        device = next(network.parameters()).device
+        # A CUDA graph reads the rate from the GPU's memory. It would keep a number for ever.
+        on_gpu = device.type == "cuda"
+        self._rate: Tensor | float = torch.zeros((), device=device) if on_gpu else 0.0
         self._rest: torch.optim.Optimizer
         if settings.optimiser == "sgd":
-            self._rest = torch.optim.SGD(groups, momentum=settings.momentum, nesterov=True)
+            self._rest = torch.optim.SGD(
+                groups, momentum=settings.momentum, nesterov=True, fused=on_gpu or None
+            )
         else:
             adam = torch.optim.Adamax if settings.optimiser == "adamax" else torch.optim.AdamW
-            self._rest = adam(groups, betas=(settings.momentum, 0.99), foreach=True)
+            self._rest = adam(groups, betas=(settings.momentum, 0.99), foreach=True, capturable=on_gpu)
 
-    @torch.no_grad()
-    def step(self, step: int, steps: int) -> None:
-        """Apply and clear the gradients."""
+    def set_rate(self, step: int, steps: int) -> None:
+        """Follows the learning-rate schedule."""
         settings = self._settings
         warm_up = (step + 1) / min(WARM_UP_STEPS, steps / 10)
         cool_down = (
             settings.final_rate_share + (1 - settings.final_rate_share) * (1 - step / steps) / COOL_DOWN
         )
         rate = settings.learning_rate * min(warm_up, 1, cool_down)
-        nn.utils.clip_grad_norm_(self._network.parameters(), 10.0, foreach=True)
+        self._rate = self._rate.fill_(rate) if isinstance(self._rate, Tensor) else rate
         for group in self._rest.param_groups:
-            group["lr"] = rate
+            group["lr"] = self._rate
+
+    @torch.no_grad()
+    def step(self) -> None:
+        """Applies and clears the gradients."""
+        settings, rate = self._settings, self._rate
+        nn.utils.clip_grad_norm_(self._network.parameters(), 10.0, foreach=True)
         self._rest.step()
+        decay = 1 - rate * settings.weight_decay
         for weights in self._same_shapes.values():
             updates = []
             for weight in weights:
                 assert weight.grad is not None
                 velocity = self._velocity[weight].lerp_(weight.grad, 1 - settings.momentum)
                 updates.append(weight.grad.lerp(velocity, settings.momentum))
-            for weight, update in zip(weights, orthogonalise(torch.stack(updates)), strict=True):
-                weight.mul_(1 - rate * settings.weight_decay).sub_(update, alpha=rate)
+            for weight, update in zip(weights, orthogonalise(torch.stack(updates)) * rate, strict=True):
+                weight.mul_(decay).sub_(update)
         self._network.zero_grad()
 
     def state(self) -> dict[str, Tensor]:
@@ -104,7 +116,7 @@ class Optimiser:
         for entry, saved in state.items():
             name, key = entry.split(":")
             parameter = self._network.get_parameter(name)
-            value = torch.empty_like(parameter).copy_(saved) if saved.ndim else saved
+            value = torch.empty_like(parameter).copy_(saved) if saved.ndim else saved.to(parameter.device)
             if key == "velocity":
                 self._velocity[parameter] = value
             else:

@@ -8,7 +8,7 @@ def mix_up(images: Tensor, targets: Tensor, chosen: Tensor) -> tuple[Tensor, Ten
     """Each chosen crop becomes the mean of itself and the one before it, and has the fruit of both."""
     borrowed = targets.clone()
     borrowed[:, 0] = (borrowed[:, 0] + 1) % len(images)
-    mixed = images.lerp(images.roll(1, 0), 0.5 * chosen.to(images).view(-1, 1, 1, 1))
+    mixed = images.lerp(images.roll(1, 0), 0.5 * chosen.to(images, non_blocking=True).view(-1, 1, 1, 1))
     return mixed, torch.cat([targets, borrowed[chosen[borrowed[:, 0].long()]]])
 
 

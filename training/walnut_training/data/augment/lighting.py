@@ -12,7 +12,7 @@ LUMA = (0.114, 0.587, 0.299)
 def jitter_colour(crops: Tensor, random: SeededRandom) -> Tensor:
     """Varies saturation, exposure, white balance and black level, and converts uint8 to 0..1."""
     batch = len(crops)
-    grey = torch.tensor(LUMA, device=crops.device)[:, None]
+    grey = torch.tensor(LUMA)[:, None].to(crops.device, non_blocking=True)
     mix = grey + (torch.eye(3, device=crops.device) - grey) * random.log_uniform(0.75, 1.33, batch, 1, 1)
     gains = random.log_uniform(0.75, 1.3, batch, 1, 1) * random.log_uniform(0.92, 1.08, batch, 1, 3)
     pixels = crops.permute(0, 2, 3, 1)

@@ -112,7 +112,7 @@ def visible_enough(remaining: Tensor, whole: Tensor) -> Tensor:
 def paint_tiles(pool: Pool, tiles: MosaicTiles, batch: int, crop_px: int) -> Tensor:
     """Resizes the tiles into crops: (B, 3, S, S) uint8 BGR, channels last."""
     images = pool.images(tiles.image.tolist())
-    crops = torch.full((batch, crop_px, crop_px, 3), PAD_VALUE, dtype=torch.uint8, device=pool.device)
+    crops = torch.full((batch, crop_px, crop_px, 3), PAD_VALUE, dtype=torch.uint8)
     crops = crops.permute(0, 3, 1, 2)
     for crop, image, (x, y), (w, h), (left, top), (width, height), flip, bicubic, from_thumbnail in zip(
         *(field.tolist() for field in tiles), strict=True
@@ -121,13 +121,12 @@ def paint_tiles(pool: Pool, tiles: MosaicTiles, batch: int, crop_px: int) -> Ten
             (images[image].thumbnail, THUMBNAIL_STEP) if from_thumbnail else (images[image].full, 1)
         )
         window = source[..., y // step : (y + h) // step, x // step : (x + w) // step]
-        # Resampling uint8 is several times faster, but only the CPU has it.
-        window = window.contiguous(memory_format=torch.channels_last) if window.is_cpu else window.float()
+        window = window.contiguous(memory_format=torch.channels_last)
         tile = functional.interpolate(
             window, (height, width), mode="bicubic" if bicubic else "bilinear", antialias=True
         )
         tile = tile.flip([axis for axis, flipped in zip((3, 2), flip, strict=True) if flipped])
-        crops[crop, :, top : top + height, left : left + width] = tile[0].clamp_(0, 255).round_()
+        crops[crop, :, top : top + height, left : left + width] = tile[0]
     return crops
 
 

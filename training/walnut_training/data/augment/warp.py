@@ -27,7 +27,8 @@ def pad_edges(images: Tensor, targets: Tensor, share: float, random: SeededRando
     margins = random.chance(share, batch, 1) * random.uniform(-0.2, 0.4, batch, 2).relu()
     ends = (side * (1 - margins)).round()  # (B, 2) where each picture now ends
     for image, (right, bottom) in zip(images, ends.long().tolist(), strict=True):
-        image[:, bottom:] = image[:, :, right:] = PAD_VALUE / 255
+        if min(right, bottom) < side:
+            image[:, bottom:] = image[:, :, right:] = PAD_VALUE / 255
     whole = targets[:, 3:5] - targets[:, 1:3]
     targets[:, 3:5] = targets[:, 3:5].minimum(ends[targets[:, 0].long()])
     remaining = targets[:, 3:5] - targets[:, 1:3]
@@ -48,7 +49,7 @@ def warp(
 
     steps = (2 * torch.arange(side, device=images.device) + 1) / side - 1
     pixels = torch.cartesian_prod(steps, steps).flip(-1)
-    grid = _project(forward.inverse().to(images.device), pixels).view(batch, side, side, 2)
+    grid = _project(forward.inverse().to(images.device, non_blocking=True), pixels).view(batch, side, side, 2)
     pad = PAD_VALUE / 255
     # Bilinear would blur every crop, and the model would never see a sharp picture.
     images = (functional.grid_sample(images - pad, grid, "bicubic", align_corners=False) + pad).clamp_(0, 1)
