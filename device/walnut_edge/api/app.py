@@ -19,6 +19,7 @@ from walnut_edge.api.preview import PreviewEncoder, View
 from walnut_edge.api.problems import Problem, RequestCode, add_error_handlers
 from walnut_edge.api.schemas import Health, LiveResult, Preview, StatusBody, UploadResult, image_size
 from walnut_edge.api.settings import ApiSettings
+from walnut_edge.api.settings_routes import add_settings_routes
 from walnut_edge.api.uploads import UploadHandler
 from walnut_edge.common.board import temperature_c
 from walnut_edge.common.settings import Table
@@ -92,6 +93,7 @@ def create_app(pipeline: Pipeline, settings: ApiSettings) -> FastAPI:
     _add_result_routes(app, pipeline, settings)
     _add_picture_routes(app, pipeline, settings)
     _add_health_routes(app, pipeline, settings)
+    add_settings_routes(app, pipeline)
     add_pages(app)
     add_reference(app, settings)
     return app
@@ -102,7 +104,7 @@ def _add_result_routes(app: FastAPI, pipeline: Pipeline, settings: ApiSettings) 
     polls = ConcurrencyLimit(settings.limits.waiting_polls, "waiting polls")
     streams = ConcurrencyLimit(settings.limits.streams, "streams")
     uploads = ConcurrencyLimit(settings.limits.uploads, "uploads")
-    uploader = UploadHandler(pipeline.detector, settings.limits, settings.threshold, settings.quality)
+    uploader = UploadHandler(pipeline.detector, settings.limits, settings.quality)
 
     @app.get("/v1/detections", response_model=LiveResult, responses=problems(409, 429, 503))
     async def detections(request: Request, query: Annotated[DetectionsQuery, Query()]) -> Response:
@@ -149,7 +151,8 @@ def _add_result_routes(app: FastAPI, pipeline: Pipeline, settings: ApiSettings) 
         """The walnuts in an image, sent as the body or as a form's one file."""
 
         async def reply() -> Response:
-            return Response(await uploader.detect(request, query.threshold), media_type=JSON)
+            threshold = pipeline.analyser.threshold if query.threshold is None else query.threshold
+            return Response(await uploader.detect(request, threshold), media_type=JSON)
 
         return LimitedResponse(uploads, reply)
 
@@ -221,7 +224,7 @@ def _add_health_routes(app: FastAPI, pipeline: Pipeline, settings: ApiSettings) 
                 "sensor": info.frame.sensor if info else None,
             },
             "model": model,
-            "threshold": settings.threshold or model.threshold,
+            "threshold": pipeline.analyser.threshold,
             "rates": pipeline.stats.rates(),
             "temperature_c": temperature_c(),
             "faults": pipeline.stats.faults.episodes(),

@@ -50,7 +50,7 @@ class Config(Table):
         return AccessSettings(self.host, self.port, self.token, self.allowed_hosts)
 
     def api_settings(self) -> ApiSettings:
-        return ApiSettings(self.access_settings(), self.limits, self.max_age_ms, self.threshold, self.fitness)
+        return ApiSettings(self.access_settings(), self.limits, self.max_age_ms, self.fitness)
 
 
 def url(host: str, port: int) -> str:

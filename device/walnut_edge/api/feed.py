@@ -98,6 +98,8 @@ class ResultFeed:
                 "captured_at": info.captured_at.isoformat(timespec="microseconds").replace("+00:00", "Z"),
                 "captured_monotonic_s": round(info.frame.captured_s, 6),
                 "image": image_size(info),
+                "threshold": info.threshold,
+                "exposure_us": info.frame.sensor.exposure_us if info.frame.sensor else None,
                 "fitness": info.quality,
                 "detections": tracked_detections(info, result, pipeline.detector.info.classes),
                 "truncated": result.found.truncated,

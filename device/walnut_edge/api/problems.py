@@ -23,6 +23,8 @@ class RequestCode(StrEnum):
     METHOD_NOT_ALLOWED = "method-not-allowed"
     UPLOAD_TOO_SLOW = "upload-too-slow"
     CANNOT_PROMISE_FRESH = "cannot-promise-fresh"
+    NO_EXPOSURE_CONTROL = "no-exposure-control"
+    NOT_IN_REPLAY = "not-in-replay"
     TOO_LARGE = "too-large"
     BAD_PARAMETER = "bad-parameter"
     BAD_IMAGE = "bad-image"
@@ -39,6 +41,8 @@ REQUEST_STATUSES = {
     RequestCode.METHOD_NOT_ALLOWED: 405,
     RequestCode.UPLOAD_TOO_SLOW: 408,
     RequestCode.CANNOT_PROMISE_FRESH: 409,
+    RequestCode.NO_EXPOSURE_CONTROL: 409,
+    RequestCode.NOT_IN_REPLAY: 409,
     RequestCode.TOO_LARGE: 413,
     RequestCode.BAD_PARAMETER: 422,
     RequestCode.BAD_IMAGE: 422,

@@ -63,6 +63,8 @@ class ResultBody(TypedDict):
     captured_at: Annotated[str, Field(json_schema_extra={"format": "date-time"})]
     captured_monotonic_s: float
     image: results.ImageSize
+    threshold: float
+    exposure_us: int | None
     fitness: ImageQuality
     detections: list[TrackedDetection]
     truncated: bool
@@ -80,6 +82,7 @@ class UploadResult(results.Result):
     source: str
     live: bool
     blind: Flaw | None
+    threshold: float
 
 
 class Preview(TypedDict):

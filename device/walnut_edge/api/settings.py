@@ -36,5 +36,4 @@ class ApiSettings:
     access: AccessSettings
     limits: RequestLimits
     max_age_ms: float
-    threshold: float | None  # None uses the model's own.
     quality: QualityLimits  # for uploads

@@ -38,18 +38,15 @@ TRIM_AFTER_S = 0.1
 class UploadHandler:
     """Bounds the memory of uploads: their bytes share one budget, and one picture is decoded at a time."""
 
-    def __init__(
-        self, detector: Detector, limits: RequestLimits, threshold: float | None, quality: QualityLimits
-    ) -> None:
+    def __init__(self, detector: Detector, limits: RequestLimits, quality: QualityLimits) -> None:
         self._detector = detector
         self._limits = limits
-        self._threshold = threshold
         self._quality = quality
         self._max_bytes = limits.upload_mib << 20
         self._budget = ByteBudget(self._max_bytes + SPARE_BYTES)
         self._worker = ThreadPoolExecutor(1, "upload")
 
-    async def detect(self, request: Request, threshold: float | None) -> bytes:
+    async def detect(self, request: Request, threshold: float) -> bytes:
         """Waits for room, reads the upload, and returns the JSON of an `UploadResult`."""
         size = int(request.headers.get("content-length", self._max_bytes))
         self._check_size(size)
@@ -113,7 +110,7 @@ class UploadHandler:
                 RequestCode.TOO_LARGE, f"the upload is over the limit of {self._max_bytes >> 20} MiB"
             )
 
-    def _reply(self, file: BinaryIO, threshold: float | None, cancelled: threading.Event) -> bytes | Problem:
+    def _reply(self, file: BinaryIO, threshold: float, cancelled: threading.Event) -> bytes | Problem:
         """Runs on the worker. A refusal is returned, because a traceback would keep the picture in memory."""
         began_s = time.monotonic()
         try:
@@ -126,7 +123,13 @@ class UploadHandler:
         finally:
             if time.monotonic() - began_s > TRIM_AFTER_S:
                 trim_heap()
-        reply: UploadResult = {**photo.json_fields(), "source": "upload", "live": False, "blind": photo.blind}
+        reply: UploadResult = {
+            **photo.json_fields(),
+            "source": "upload",
+            "live": False,
+            "blind": photo.blind,
+            "threshold": threshold,
+        }
         return encode(reply)
 
     def _decode(self, file: BinaryIO) -> NDArray[np.uint8]:
@@ -136,13 +139,11 @@ class UploadHandler:
         memory_mb = self._limits.upload_decode_mb - len(data) // 10**6  # Some decoders copy the file.
         return decode_image(data, round(self._limits.upload_megapixels * 1e6), memory_mb)
 
-    def _analyse(
-        self, image: NDArray[np.uint8], threshold: float | None, cancelled: threading.Event
-    ) -> PhotoResult:
+    def _analyse(self, image: NDArray[np.uint8], threshold: float, cancelled: threading.Event) -> PhotoResult:
         tiles = max(image.shape[0] * image.shape[1] // self._detector.info.input_px**2, 1)
         scanner = Scanner(
             self._detector,
-            self._threshold if threshold is None else threshold,
+            threshold,
             max_tile_boxes=max(MAX_BOXES // tiles, 1),
             cancelled=cancelled,
         )

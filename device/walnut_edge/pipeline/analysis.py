@@ -22,6 +22,7 @@ class FrameAnalyser:
 
     def __init__(self, source: FrameSource, detector: Detector, settings: AnalysisSettings) -> None:
         self.calibration = load_calibration(settings.locate, settings.rendered_size_px, source.focal_px)
+        self.threshold = settings.threshold or detector.info.threshold  # Any thread may change it.
         self._lens = Lens(self.calibration) if self.calibration else None
         self._detector = detector
         self._settings = settings
@@ -35,7 +36,7 @@ class FrameAnalyser:
         """Returns a snapshot that holds the frame's result, or the fault that prevents one."""
         self._seq += 1
         captured_at = datetime.now(UTC) - timedelta(seconds=time.monotonic() - frame.captured_s)
-        info = FrameInfo(self._seq, frame, captured_at, measure_quality(frame.image))
+        info = FrameInfo(self._seq, frame, captured_at, measure_quality(frame.image), self.threshold)
         size_px = frame.image.shape[1], frame.image.shape[0]
         try:
             if self.calibration:  # Every frame is checked, because a stream may change size at any time.
@@ -45,7 +46,7 @@ class FrameAnalyser:
         frozen = self._freeze.check(frame.image, frame.captured_s) if self._freeze else None
         if blind := check_quality(info.quality, self._settings.quality) or frozen:
             return Snapshot(info, Fault(FaultCode(blind.flaw), blind.detail))
-        found = self._detector.detect(frame.image, threshold=self._settings.threshold)
+        found = self._detector.detect(frame.image, threshold=info.threshold)
         if self._freeze and frame.captured_s > self._freeze.since_s:
             info = info.backdated(frame.captured_s - self._freeze.since_s)  # A repeat shows nothing new.
         return Snapshot(info, self._track_and_locate(frame, size_px, found))

@@ -20,6 +20,7 @@ class FrameInfo:
     frame: Frame
     captured_at: datetime
     quality: ImageQuality
+    threshold: float  # as it stood when this frame's analysis began
 
     def frame_age_ms(self) -> float:
         """Computes the frame age: the time from capture to now, by the monotonic clock."""
