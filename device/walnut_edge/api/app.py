@@ -20,6 +20,7 @@ from walnut_edge.api.problems import Problem, RequestCode, add_error_handlers
 from walnut_edge.api.schemas import Health, LiveResult, Preview, StatusBody, UploadResult, image_size
 from walnut_edge.api.settings import ApiSettings
 from walnut_edge.api.settings_routes import add_settings_routes
+from walnut_edge.api.simulator import add_simulator_routes
 from walnut_edge.api.uploads import UploadHandler
 from walnut_edge.common.board import temperature_c
 from walnut_edge.common.settings import Table
@@ -94,6 +95,7 @@ def create_app(pipeline: Pipeline, settings: ApiSettings) -> FastAPI:
     _add_picture_routes(app, pipeline, settings)
     _add_health_routes(app, pipeline, settings)
     add_settings_routes(app, pipeline)
+    add_simulator_routes(app, pipeline, settings.mount)
     add_pages(app)
     add_reference(app, settings)
     return app

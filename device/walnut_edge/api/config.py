@@ -43,14 +43,18 @@ class Config(Table):
         return token
 
     def pipeline_settings(self) -> PipelineSettings:
-        analysis = AnalysisSettings(self.threshold, self.fitness, self.locate, self.capture.size_px())
+        analysis = AnalysisSettings(
+            self.threshold, self.fitness, self.locate, self.capture.size_px(), self.max_age_ms
+        )
         return PipelineSettings(analysis, self.capture.loop)
 
     def access_settings(self) -> AccessSettings:
         return AccessSettings(self.host, self.port, self.token, self.allowed_hosts)
 
     def api_settings(self) -> ApiSettings:
-        return ApiSettings(self.access_settings(), self.limits, self.max_age_ms, self.fitness)
+        return ApiSettings(
+            self.access_settings(), self.limits, self.max_age_ms, self.fitness, self.locate.mount
+        )
 
 
 def url(host: str, port: int) -> str:

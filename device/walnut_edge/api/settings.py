@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pydantic import Field, SecretStr
 
 from walnut_edge.common.settings import Table
+from walnut_edge.geometry.settings import Mount
 from walnut_edge.images import MAX_PIXELS
 from walnut_edge.imaging.quality import QualityLimits
 
@@ -37,3 +38,4 @@ class ApiSettings:
     limits: RequestLimits
     max_age_ms: float
     quality: QualityLimits  # for uploads
+    mount: Mount | None = None  # for the simulator

@@ -5,7 +5,8 @@ from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 from walnut_edge.capture.frame import Frame, FrameSource
-from walnut_edge.detect.detector import Detections, Detector
+from walnut_edge.detect.detector import Detector
+from walnut_edge.detect.live import LiveDetections, LiveDetector
 from walnut_edge.geometry.calibration import CalibrationError, load_calibration
 from walnut_edge.geometry.lens import Lens
 from walnut_edge.geometry.ranging import locate
@@ -24,7 +25,7 @@ class FrameAnalyser:
         self.calibration = load_calibration(settings.locate, settings.rendered_size_px, source.focal_px)
         self.threshold = settings.threshold or detector.info.threshold  # Any thread may change it.
         self._lens = Lens(self.calibration) if self.calibration else None
-        self._detector = detector
+        self._live = LiveDetector(detector, settings.max_age_ms)
         self._settings = settings
         self._tracker = Tracker(settings.locate.track_expiry_s)
         self._freeze: FreezeDetector | None = None
@@ -46,15 +47,17 @@ class FrameAnalyser:
         frozen = self._freeze.check(frame.image, frame.captured_s) if self._freeze else None
         if blind := check_quality(info.quality, self._settings.quality) or frozen:
             return Snapshot(info, Fault(FaultCode(blind.flaw), blind.detail))
-        found = self._detector.detect(frame.image, threshold=info.threshold)
+        live = self._live.detect(frame.image, frame.captured_s, info.threshold)
         if self._freeze and frame.captured_s > self._freeze.since_s:
             info = info.backdated(frame.captured_s - self._freeze.since_s)  # A repeat shows nothing new.
-        return Snapshot(info, self._track_and_locate(frame, size_px, found))
+        return Snapshot(info, self._track_and_locate(frame, size_px, live))
 
-    def _track_and_locate(self, frame: Frame, size_px: tuple[int, int], found: Detections) -> FrameResult:
+    def _track_and_locate(self, frame: Frame, size_px: tuple[int, int], live: LiveDetections) -> FrameResult:
+        found = live.found
         tracks = self._tracker.update(found.boxes, frame.image, frame.captured_s)
         if not self._lens:
-            return FrameResult(found, tracks, None)
+            return FrameResult(found, tracks, None, live.coverage, live.plan)
         positions = locate(found.boxes, found.scores, size_px, self._lens, self._settings.locate)
         # A track may cast doubt on a position, but it never changes a distance.
-        return FrameResult(found, tracks, replace(positions, doubtful=positions.doubtful | tracks.shrunk))
+        positions = replace(positions, doubtful=positions.doubtful | tracks.shrunk)
+        return FrameResult(found, tracks, positions, live.coverage, live.plan)

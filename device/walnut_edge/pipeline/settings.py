@@ -12,6 +12,7 @@ class AnalysisSettings:
     quality: QualityLimits
     locate: LocateSettings
     rendered_size_px: tuple[int, int]  # of the frames of a rendered source, for its built-in calibration
+    max_age_ms: float  # It bounds the work on a crowded frame.
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,9 @@ from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
 from walnut_edge.capture.frame import Frame
-from walnut_edge.detect.detector import Detections
+from walnut_edge.detect.coverage import Coverage
+from walnut_edge.detect.detections import Detections
+from walnut_edge.detect.plan import SearchPlan
 from walnut_edge.geometry.ranging import Positions
 from walnut_edge.imaging.measure import ImageQuality
 from walnut_edge.pipeline.faults import Fault, FaultCode
@@ -34,11 +36,13 @@ class FrameInfo:
 
 @dataclass(frozen=True)
 class FrameResult:
-    """The fruit in one frame. The three fields have one row for each fruit, in the same order."""
+    """The fruit in one frame. The first three fields have one row for each fruit, in the same order."""
 
     found: Detections
     tracks: Tracks
     positions: Positions | None  # None without a calibration
+    coverage: Coverage
+    plan: SearchPlan
 
 
 @dataclass(frozen=True)
