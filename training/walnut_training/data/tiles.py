@@ -2,12 +2,14 @@
 
 import hashlib
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 import cv2
 import numpy as np
+from numpy.typing import NDArray
 
 from walnut_edge.common.files import write_whole
 from walnut_edge.common.parallel import in_order, share_cores
@@ -52,14 +54,45 @@ def windows(example: Example, scale: float, input_px: int) -> Iterator[tuple[Win
     """Yields windows of one size that cover the picture, each with the boxes that show in it."""
     width, height, _ = read_header(example.path)
     side = round(input_px / scale)
-    boxes = example.boxes * np.array((width, height) * 2, np.float32)
     for tile in tile_grid((height, width), side):
         w, h = min(side, width), min(side, height)
         x, y = tile.window[2] - w, tile.window[3] - h  # The last tile of a row or column is made whole.
-        cut = (boxes - (x, y, x, y)).clip(0, (w, h, w, h))
-        kept = areas(cut) > MIN_VISIBLE * areas(boxes)
-        fractions = (cut[kept] / (w, h, w, h)).astype(np.float32)
-        yield (x, y, x + w, y + h), Example(example.path, fractions, example.class_ids[kept])
+        window = x, y, x + w, y + h
+        yield window, seen_through(example, window, (width, height))
+
+
+def seen_through(example: Example, window: Window, size_px: tuple[int, int]) -> Example:
+    """Returns the boxes that show in a window of a picture of this width and height, as its fractions."""
+    x1, y1, x2, y2 = window
+    sides = (x2 - x1, y2 - y1) * 2
+    boxes = example.boxes * np.array(size_px * 2, np.float32)
+    cut = (boxes - (x1, y1, x1, y1)).clip(0, sides)
+    kept = areas(cut) > MIN_VISIBLE * areas(boxes)
+    return Example(
+        example.path,
+        (cut[kept] / sides).astype(np.float32),
+        example.class_ids[kept],
+        confidences=None if example.confidences is None else example.confidences[kept],
+        min_scale=example.min_scale,
+    )
+
+
+def write_tile(path: Path, bgr: NDArray[np.uint8]) -> None:
+    write_whole(path, cv2.imencode(".jpg", bgr, FINE_JPEG)[1].tobytes())
+
+
+def cut_out(picture: Path, parts: Iterable[tuple[Window, Example]], folder: Path) -> list[Example]:
+    """Keeps each window of the picture as a file in `folder`, and points its example at that file."""
+    folder.mkdir(parents=True, exist_ok=True)
+    stat, image, tiles = picture.stat(), None, []
+    for (x1, y1, x2, y2), tile in parts:
+        origin = ascii((picture.resolve(), stat.st_size, stat.st_mtime_ns, x1, y1, x2, y2))
+        path = folder / f"{hashlib.sha256(origin.encode()).hexdigest()[:24]}.jpg"
+        if not path.exists():
+            image = read_image(picture) if image is None else image
+            write_tile(path, image[y1:y2, x1:x2])
+        tiles.append(replace(tile, path=path))
+    return tiles
 
 
 def tile_count(examples: Sequence[Example], input_px: int, fruit_px: tuple[float, float]) -> int:
@@ -75,18 +108,7 @@ def tiled(
 
     def cut(job: tuple[Example, float | None]) -> list[Example]:
         example, scale = job
-        if scale is None:
-            return [example]
-        folder.mkdir(parents=True, exist_ok=True)
-        stat, image, tiles = example.path.stat(), None, []
-        for (x1, y1, x2, y2), tile in windows(example, scale, input_px):
-            origin = ascii((example.path.resolve(), stat.st_size, stat.st_mtime_ns, x1, y1, x2, y2))
-            path = folder / f"{hashlib.sha256(origin.encode()).hexdigest()[:24]}.jpg"
-            if not path.exists():
-                image = read_image(example.path) if image is None else image
-                write_whole(path, cv2.imencode(".jpg", image[y1:y2, x1:x2], FINE_JPEG)[1].tobytes())
-            tiles.append(Example(path, tile.boxes, tile.class_ids))
-        return tiles
+        return cut_out(example.path, windows(example, scale, input_px), folder) if scale else [example]
 
     jobs = zip(examples, tiling_scales(examples, input_px, fruit_px), strict=True)
     with closing(in_order(cut, jobs, share_cores(len(examples))[0])) as futures:
