@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 from walnut_edge.capture.devices import pi_camera_nodes
-from walnut_edge.capture.exposure import ExposureCeiling
+from walnut_edge.capture.exposure import AUTOMATIC, Exposure, ExposureCeiling
 from walnut_edge.capture.frame import CameraStalledError, Frame, FrameSource, Sensor, SourceError
 from walnut_edge.capture.rotation import rotate
 from walnut_edge.capture.settings import CaptureSettings
@@ -37,22 +37,21 @@ class PiCamera(FrameSource):
     kind = "camera"
     live = drops_frames = times_exposure = True
     frozen_after_s = 1.0
+    exposure: Exposure
 
     def __init__(self, settings: CaptureSettings) -> None:
         self.name = f"Pi camera {settings.camera_index}"
         self._settings = settings
-        if (fps := 1e6 / self._frame_us()) < 0.99 * settings.camera_fps:
+        self.exposure = Exposure(settings.exposure_us, settings.max_exposure_us)
+        if (fps := 1e6 / self._frame_us(self.exposure)) < 0.99 * settings.camera_fps:
             log.warning("capture.exposure_us is longer than a frame, so the camera slows to %.3g fps", fps)
 
     def frames(self) -> Generator[Frame, None, None]:
-        camera, fps = self._open(), self._settings.camera_fps
-        wait_s = 1 + WAIT_FRAMES * self._frame_us() / 1e6
+        camera, fps, exposure = self._open(), self._settings.camera_fps, self.exposure
         try:
-            mode_px = self._configure(camera)
+            mode_px = self._configure(camera, exposure)
             camera.start()
-            frames = self._capture(camera, mode_px, wait_s)
-            if ceiling_us := self._settings.max_exposure_us:
-                frames = self._below_ceiling(camera, frames, ceiling_us)
+            frames = self._steer_exposure(camera, self._capture(camera, mode_px), exposure)
             due_s = 0.0
             for frame in frames:
                 if fps >= MIN_SENSOR_FPS or frame.captured_s >= due_s:
@@ -60,18 +59,18 @@ class PiCamera(FrameSource):
                     yield frame
         except TimeoutError:
             raise CameraStalledError(
-                f"{self.name} sent no frame for {wait_s:.1f} s: check its cable"
+                f"{self.name} sent no frame for {self._wait_s():.1f} s: check its cable"
             ) from None
         finally:
             # Closing would otherwise queue behind a capture that timed out, and block.
             camera.cancel_all_and_flush()
             camera.close()
 
-    def _capture(self, camera: Any, mode_px: tuple[int, int], wait_s: float) -> Iterator[Frame]:
+    def _capture(self, camera: Any, mode_px: tuple[int, int]) -> Iterator[Frame]:
         model = camera.camera_properties["Model"]
         while True:
             # After a cable fault picamera2 raises nothing, and a capture with no limit waits for ever.
-            with camera.captured_request(wait=wait_s) as request:
+            with camera.captured_request(wait=self._wait_s()) as request:
                 image, metadata = request.make_array("main"), request.get_metadata()
             sensor = Sensor(
                 model,
@@ -88,10 +87,20 @@ class PiCamera(FrameSource):
             image = rotate(image, self._settings.rotation_deg)
             yield Frame(image, captured_s, captured_s - sensor.exposure_us / 1e6, sensor)
 
-    def _below_ceiling(self, camera: Any, frames: Iterator[Frame], ceiling_us: int) -> Iterator[Frame]:
-        """Steers the exposure, and leaves out the few frames that exceed the ceiling before it acts."""
-        ceiling, too_long = ExposureCeiling(ceiling_us, camera.camera_controls["AnalogueGain"][0]), 0
+    def _steer_exposure(self, camera: Any, frames: Iterator[Frame], applied: Exposure) -> Iterator[Frame]:
+        """Applies each change of `exposure`, and leaves out the few frames that exceed a ceiling."""
+        ceiling, too_long = None, 0
         for frame in frames:
+            if self.exposure != applied:
+                applied, ceiling, too_long = self.exposure, None, 0
+                controls = self._exposure_controls(camera.camera_controls, applied)
+                camera.set_controls({"ExposureTime": AUTOMATIC} | controls)
+            if not applied.ceiling_us:
+                yield frame
+                continue
+            ceiling = ceiling or ExposureCeiling(
+                applied.ceiling_us, camera.camera_controls["AnalogueGain"][0]
+            )
             assert frame.sensor
             exposure_us = frame.sensor.exposure_us
             if (wanted_us := ceiling.update(exposure_us, frame.sensor.gain or 0)) is not None:
@@ -104,13 +113,14 @@ class PiCamera(FrameSource):
             if not too_long:
                 yield frame
 
-    def _frame_us(self) -> int:
+    def _wait_s(self) -> float:
+        """Returns how long a working camera may take to give a frame."""
+        return 1 + WAIT_FRAMES * self._frame_us(self.exposure) / 1e6
+
+    def _frame_us(self, exposure: Exposure) -> int:
         """Returns the sensor's frame period, which is lengthened if a fixed exposure would not fit in it."""
-        settings = self._settings
-        frame_us, exposure_us = (
-            round(1e6 / max(settings.camera_fps, MIN_SENSOR_FPS)),
-            settings.exposure_us or 0,
-        )
+        frame_us = round(1e6 / max(self._settings.camera_fps, MIN_SENSOR_FPS))
+        exposure_us = exposure.fixed_us or 0
         return exposure_us + BLANKING_US if exposure_us > frame_us else frame_us
 
     def _open(self) -> Any:
@@ -141,7 +151,7 @@ class PiCamera(FrameSource):
             raise SourceError(f"{self.name} did not open; another process may hold it: {cause}") from error
         return camera
 
-    def _configure(self, camera: Any) -> tuple[int, int]:
+    def _configure(self, camera: Any, exposure: Exposure) -> tuple[int, int]:
         """Sets the sensor mode, output size and controls. Returns the size of the sensor mode."""
         settings = self._settings
         mode = full_view_mode(camera.sensor_modes, settings.width_px, settings.camera_fps)
@@ -151,7 +161,7 @@ class PiCamera(FrameSource):
             camera.create_video_configuration(
                 main={"size": size_px, "format": BGR_FORMAT},
                 sensor={"output_size": mode["size"], "bit_depth": mode["bit_depth"]},
-                controls=self._controls(camera.camera_controls),
+                controls=self._controls(camera.camera_controls, exposure),
                 queue=False,
             )
         )
@@ -161,21 +171,26 @@ class PiCamera(FrameSource):
         width_px, height_px = camera.camera_config["sensor"]["output_size"]
         return width_px, height_px
 
-    def _controls(self, offered: dict[str, Any]) -> dict[str, object]:
+    def _exposure_controls(self, offered: dict[str, Any], exposure: Exposure) -> dict[str, object]:
+        """Returns the frame rate and exposure controls to set."""
+        frame_us = self._frame_us(exposure)
+        controls: dict[str, object] = {"FrameDurationLimits": (frame_us, frame_us)}
+        if exposure.fixed_us:
+            controls["ExposureTime"] = exposure.fixed_us
+        elif "AeExposureMode" in offered:
+            controls["AeExposureMode"] = SHORT_EXPOSURE
+        return controls
+
+    def _controls(self, offered: dict[str, Any], exposure: Exposure) -> dict[str, object]:
         """Returns the frame rate, denoising, exposure and focus controls to set.
 
         `offered` maps each control that the camera has to its minimum, maximum and default.
         """
         settings = self._settings
-        frame_us = self._frame_us()
-        controls: dict[str, object] = {"FrameDurationLimits": (frame_us, frame_us)}
+        controls = self._exposure_controls(offered, exposure)
         if "NoiseReductionMode" in offered:
             # On a Pi 5 every other mode blends in earlier frames, from before the arm stopped.
             controls["NoiseReductionMode"] = DENOISE_OFF
-        if settings.exposure_us:
-            controls["ExposureTime"] = settings.exposure_us
-        elif "AeExposureMode" in offered:
-            controls["AeExposureMode"] = SHORT_EXPOSURE
         if settings.focus_m:
             if "LensPosition" not in offered:
                 raise SourceError(f"{self.name} has a fixed lens: remove capture.focus_m")
