@@ -58,10 +58,13 @@ class Pool:
         self._paths = [example.path for group in groups for example in group.examples]
 
         sides = np.array([read_header(path)[:2] for path in self._paths], float)
-        sides *= np.minimum(MAX_SIDE_IN_INPUTS * input_px / sides.max(1, keepdims=True), 1)
-        self.sides = torch.tensor(sides.round().clip(1)).float()  # (I, 2) width and height
+        shrinks = np.minimum(MAX_SIDE_IN_INPUTS * input_px / sides.max(1), 1)
+        self.sides = torch.tensor(
+            (sides * shrinks[:, None]).round().clip(1)
+        ).float()  # (I, 2) width and height
         # A live frame is scaled to `input_px`, so that is the scale that `augment.zoom` varies around.
-        self.usual_scales = input_px / self.sides.amax(1)  # (I,)
+        min_scales = [example.min_scale for group in groups for example in group.examples] / shrinks
+        self.usual_scales = (input_px / self.sides.amax(1)).maximum(torch.tensor(min_scales).float())  # (I,)
         self.usual_scales[self.photographs :] = SCENE_SCALE
 
         self._own_labels = [
@@ -137,7 +140,8 @@ def _label_rows(example: Example, box_scale: float) -> Tensor:
     boxes = example.boxes
     margins = np.tile(boxes[:, 2:] - boxes[:, :2], 2) * (1 - box_scale) / 2 * (1, 1, -1, -1)
     boxes = np.where((boxes > 1e-3) & (boxes < 1 - 1e-3), boxes + margins, boxes).clip(0, 1)
-    return torch.tensor(np.column_stack([boxes, example.class_ids, np.ones(len(boxes))])).float()
+    confidences = np.ones(len(boxes)) if example.confidences is None else example.confidences
+    return torch.tensor(np.column_stack([boxes, example.class_ids, confidences])).float()
 
 
 def _memory_bytes() -> float:
