@@ -43,6 +43,11 @@ def find_corners(image: NDArray[np.uint8], corners: tuple[int, int]) -> NDArray[
     return np.asarray((points.reshape(-1, 2) + 0.5) * scale - 0.5, np.float32)  # (0, 0) is a pixel's middle
 
 
+def board_corners(corners: tuple[int, int]) -> NDArray[np.float32]:
+    """Returns the (N, 3) inner corners on the board, in squares, in the order of `find_corners`."""
+    return np.array([(x, y, 0) for y in range(corners[1]) for x in range(corners[0])], np.float32)
+
+
 def calibrate_camera(
     views: Sequence[NDArray[np.float32]],
     corners: tuple[int, int],
@@ -56,7 +61,7 @@ def calibrate_camera(
             f"at least {MIN_VIEWS} are needed. A board of 10x7 squares has 9x6 inner corners"
         )
     # The squares' real size does not change the lens, so they are the unit.
-    board = np.array([(x, y, 0) for y in range(corners[1]) for x in range(corners[0])], np.float32)
+    board = board_corners(corners)
     points_px = np.concatenate(views).astype(np.float64)
     middle = np.divide(size_px, 2)
     if np.linalg.norm(points_px - middle, axis=1).max() < MIN_COVERAGE * np.linalg.norm(middle):
@@ -66,7 +71,7 @@ def calibrate_camera(
         error = f" (error {fit.error_px:.2f} px)" if fit else ""
         raise CalibrationError(f"no lens fits{error}: keep the board flat and still, and tilt it more")
     lens = Lens(fit.calibration)
-    normals = np.array([board_pose(lens, board, view)[0] for view in views])
+    normals = np.array([board_pose(lens, board, view)[0].rotation[:, 2] for view in views])
     if np.abs(normals @ normals.T).min() > np.cos(np.radians(MIN_TILT_DEGREES)):
         raise CalibrationError("the board faces the same way in every picture: tilt it by about 30 degrees")
     certain = range_uncertainty(fit, points_px) <= MAX_RANGE_SD

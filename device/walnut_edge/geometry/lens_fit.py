@@ -10,6 +10,7 @@ from pydantic import ValidationError
 
 from walnut_edge.geometry.calibration import Calibration, DistortionModel, Matrix
 from walnut_edge.geometry.lens import Floats, Lens
+from walnut_edge.geometry.transform import Transform
 
 Corners = NDArray[np.float32]  # (N, 2) in a picture, or (N, 3) on the board
 
@@ -52,14 +53,14 @@ def choose_lens(board: Corners, views: Sequence[Corners], size_px: tuple[int, in
     return best
 
 
-def board_pose(lens: Lens, board: Corners, view: Corners) -> tuple[Floats, float]:
-    """Returns the board's unit normal, and the mean square angle by which its corners miss their rays.
+def board_pose(lens: Lens, board: Corners, view: Corners) -> tuple[Transform, float]:
+    """Returns the board in the camera's frame, and the mean square angle by which corners miss their rays.
 
     Both are NaN if the lens model does not reach every corner.
     """
     rays = lens.rays(view.astype(np.float64))
     if np.isnan(rays).any():
-        return np.full(3, np.nan), np.nan
+        return Transform(np.full((3, 3), np.nan), np.full(3, np.nan)), np.nan
     # The pose is solved in a pinhole camera that faces the board, so that every model is scored alike.
     forward = rays.mean(axis=0) / np.linalg.norm(rays.mean(axis=0))
     right = np.cross((0, 1, 0), forward) / np.hypot(forward[0], forward[2])
@@ -69,7 +70,7 @@ def board_pose(lens: Lens, board: Corners, view: Corners) -> tuple[Floats, float
     rotation = cv2.Rodrigues(turn)[0]
     placed = board @ rotation.T + shift.ravel()
     misses = placed / np.linalg.norm(placed, axis=1, keepdims=True) - rays
-    return facing.T @ rotation[:, 2], float((misses**2).sum(axis=1).mean())
+    return Transform(facing.T @ rotation, facing.T @ shift.ravel()), float((misses**2).sum(axis=1).mean())
 
 
 def range_uncertainty(fit: LensFit, points_px: Floats) -> Floats:
