@@ -90,6 +90,8 @@ def _running_settings(pipeline: Pipeline) -> RunningSettings:
 
 
 def _apply(change: SettingsChange, pipeline: Pipeline) -> None:
+    if pipeline.source.kind == "replay":
+        raise Problem(RequestCode.NOT_IN_REPLAY, "a replay takes another threshold only from its config")
     before = _running_settings(pipeline)
     exposure = pipeline.source.exposure or Exposure()
     if (wanted := change.applied_to(exposure)) != exposure:

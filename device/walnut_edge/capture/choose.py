@@ -18,6 +18,11 @@ USB_PREFIXES = ("/dev/video", "/dev/v4l/")
 STREAM_SCHEMES = ("rtsp", "rtsps", "http", "https")
 
 
+def is_replay(text: str) -> bool:
+    """Returns whether `text` names an MCAP recording, which needs a pipeline of its own."""
+    return text.lower().endswith(".mcap") and os.path.isfile(text)  # noqa: PTH113 (Path fails on long names)
+
+
 def choose_source(text: str, settings: CaptureSettings) -> FrameSource:
     """Returns the source that `text` names. A path must exist, but a camera may be plugged in later."""
     if text == "camera":
@@ -36,5 +41,7 @@ def choose_source(text: str, settings: CaptureSettings) -> FrameSource:
     path = Path(text)
     if path.is_dir():
         return ImageFolder(path, settings)
+    if is_replay(text):
+        raise SourceError(f"{path.name} is a recording, which only `walnut serve --source` can replay")
     is_picture = path.suffix.lower() in SUFFIXES | ORIGINAL_SUFFIXES
     return StillImage(path, settings) if is_picture else VideoFile(path, settings)

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from walnut_edge.capture.exposure import Exposure, NoExposureControlError
 from walnut_edge.errors import WalnutError
 
-SourceKind = Literal["camera", "usb", "stream", "video", "folder", "still", "demo"]
+SourceKind = Literal["camera", "usb", "stream", "video", "folder", "still", "demo", "replay"]
 Crop = tuple[int, int, int, int]  # x, y, width and height, in full-resolution sensor pixels
 
 
