@@ -196,6 +196,9 @@ install_release() {
         self_test "$target" || die "the new version failed its test"
     fi
     switch_to "$target"
+    step "Timing the model on this device"
+    # The service works untuned, so only its failure to come back fails the install.
+    "$COMMAND" tune --if-needed || systemctl is-active --quiet "$NAME" || die "the service did not start again"
 }
 
 roll_back() {

@@ -22,7 +22,7 @@ _DISTRIBUTION: Final = "walnut-edge"
 _EXTRAS: Final = {
     "matplotlib": "bench",
     **dict.fromkeys(("charset_normalizer", "pycocotools"), "eval"),
-    **dict.fromkeys(("onnx", "safetensors", "torch", "torch_pruning", "transformers"), "train"),
+    **dict.fromkeys(("safetensors", "torch", "torch_pruning", "transformers"), "train"),
 }
 
 

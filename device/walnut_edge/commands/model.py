@@ -46,6 +46,7 @@ def run(args: argparse.Namespace) -> int:
     )
     change_config(args.config, model=model)
     print(f"The model is now {model}; it was {config.model}.")
+    print("To find the fastest way to run it here, run `sudo walnut tune`.")
     if config.threshold:
         print(
             f"The config's threshold, {config.threshold}, overrides this model's {detector.info.threshold}."

@@ -8,8 +8,12 @@ import logging
 import os
 from contextlib import closing
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from walnut_edge.errors import WalnutError
+
+if TYPE_CHECKING:
+    from walnut_edge.api.config import Config
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -36,7 +40,19 @@ def run(args: argparse.Namespace) -> int:
     with closing(FaultLog(args.fault_log)) as faults:
         try:
             config = load_config(args.config, token=os.environ.get("WALNUT_TOKEN") or None, **options)
-            return serve(config, faults)
+            return serve(_tuned(config, args.config) if args.config else config, faults)
         except WalnutError as error:
             faults.note_failed_start(str(error))
             raise
+
+
+def _tuned(config: "Config", path: Path) -> "Config":
+    """Applies what `walnut tune` chose for this model. The config's own `threads` comes first."""
+    from walnut_edge.detect.shipped import find_model
+    from walnut_edge.diagnostics.tuned import load_tuning
+
+    if tuning := load_tuning(path, find_model(config.model)):
+        return config.model_copy(
+            update={"model": str(tuning.model), "threads": config.threads or tuning.threads}
+        )
+    return config
