@@ -6,7 +6,8 @@ from datetime import UTC, datetime, timedelta
 
 from walnut_edge.capture.frame import Frame, FrameSource
 from walnut_edge.detect.detector import Detector
-from walnut_edge.detect.live import LiveDetections, LiveDetector
+from walnut_edge.detect.live import LiveDetector
+from walnut_edge.detect.plan import SearchPlan
 from walnut_edge.geometry.calibration import CalibrationError, load_calibration
 from walnut_edge.geometry.lens import Lens
 from walnut_edge.geometry.ranging import locate
@@ -22,7 +23,9 @@ class FrameAnalyser:
     """Turns frames into snapshots. It keeps state, so one thread must give it the frames in order."""
 
     def __init__(self, source: FrameSource, detector: Detector, settings: AnalysisSettings) -> None:
-        self.calibration = load_calibration(settings.locate, settings.rendered_size_px, source.focal_px)
+        self.calibration = settings.calibration or load_calibration(
+            settings.locate, settings.rendered_size_px, source.focal_px
+        )
         self.threshold = settings.threshold or detector.info.threshold  # Any thread may change it.
         self._lens = Lens(self.calibration) if self.calibration else None
         self._live = LiveDetector(detector, settings.max_age_ms)
@@ -35,6 +38,10 @@ class FrameAnalyser:
 
     def analyse(self, frame: Frame) -> Snapshot:
         """Returns a snapshot that holds the frame's result, or the fault that prevents one."""
+        return self.locate_and_map(self.detect_and_track(frame))
+
+    def detect_and_track(self, frame: Frame, plan: SearchPlan | None = None) -> Snapshot:
+        """Does all the work that needs pixels. A replay gives the `plan` that the frame first had."""
         self._seq += 1
         captured_at = datetime.now(UTC) - timedelta(seconds=time.monotonic() - frame.captured_s)
         info = FrameInfo(self._seq, frame, captured_at, measure_quality(frame.image), self.threshold)
@@ -47,17 +54,19 @@ class FrameAnalyser:
         frozen = self._freeze.check(frame.image, frame.captured_s) if self._freeze else None
         if blind := check_quality(info.quality, self._settings.quality) or frozen:
             return Snapshot(info, Fault(FaultCode(blind.flaw), blind.detail))
-        live = self._live.detect(frame.image, frame.captured_s, info.threshold)
+        live = self._live.detect(frame.image, frame.captured_s, info.threshold, plan)
+        tracks = self._tracker.update(live.found.boxes, frame.image, frame.captured_s)
         if self._freeze and frame.captured_s > self._freeze.since_s:
-            info = info.backdated(frame.captured_s - self._freeze.since_s)  # A repeat shows nothing new.
-        return Snapshot(info, self._track_and_locate(frame, size_px, live))
+            info = info.repeated(frame.captured_s - self._freeze.since_s)
+        return Snapshot(info, FrameResult(live.found, tracks, None, live.coverage, live.plan))
 
-    def _track_and_locate(self, frame: Frame, size_px: tuple[int, int], live: LiveDetections) -> FrameResult:
-        found = live.found
-        tracks = self._tracker.update(found.boxes, frame.image, frame.captured_s)
-        if not self._lens:
-            return FrameResult(found, tracks, None, live.coverage, live.plan)
+    def locate_and_map(self, snapshot: Snapshot) -> Snapshot:
+        """Adds the fruit's positions. It reads no pixels, so a replay can give it stored boxes."""
+        info, result = snapshot.info, snapshot.outcome
+        if not (self._lens and info and isinstance(result, FrameResult)):
+            return snapshot
+        found, size_px = result.found, (info.frame.image.shape[1], info.frame.image.shape[0])
         positions = locate(found.boxes, found.scores, size_px, self._lens, self._settings.locate)
         # A track may cast doubt on a position, but it never changes a distance.
-        positions = replace(positions, doubtful=positions.doubtful | tracks.shrunk)
-        return FrameResult(found, tracks, positions, live.coverage, live.plan)
+        positions = replace(positions, doubtful=positions.doubtful | result.tracks.shrunk)
+        return Snapshot(info, replace(result, positions=positions))

@@ -23,15 +23,16 @@ class FrameInfo:
     captured_at: datetime
     quality: ImageQuality
     threshold: float  # as it stood when this frame's analysis began
+    repeat_s: float = 0.0  # how long before it the source first gave the same picture
 
     def frame_age_ms(self) -> float:
         """Computes the frame age: the time from capture to now, by the monotonic clock."""
         return (time.monotonic() - self.frame.captured_s) * 1000
 
-    def backdated(self, by_s: float) -> "FrameInfo":
-        return replace(
-            self, frame=self.frame.backdated(by_s), captured_at=self.captured_at - timedelta(seconds=by_s)
-        )
+    def repeated(self, repeat_s: float) -> "FrameInfo":
+        """Dates a repeated picture to when it first came, since it shows nothing new."""
+        captured_at = self.captured_at - timedelta(seconds=repeat_s)
+        return replace(self, frame=self.frame.backdated(repeat_s), captured_at=captured_at, repeat_s=repeat_s)
 
 
 @dataclass(frozen=True)
