@@ -1,4 +1,4 @@
-"""Measures a picture's exposure, blur, cover, colour cast and noise, from its pixels alone."""
+"""Measures a picture's exposure, blur, cover, colour cast and noise."""
 
 import math
 from typing import Any, Final
@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from typing_extensions import TypedDict
 
+from walnut_edge.detect.detections import Detections
 from walnut_edge.images import NO_DATA_BGR
 from walnut_edge.imaging import blur
 
@@ -22,6 +23,11 @@ BLANK_DETAIL: Final = 3.0
 # What is brighter than the first level, or blue and brighter than the second, may be sky.
 WHITE_SKY_LEVEL, BLUE_SKY_LEVEL = 175, 150
 BLACK_LEVEL: Final = 20
+# A fruit is near if it scores this much and spans this share of the picture's long side. The picture is then
+# judged at the size at which that fruit is NEAR_FRUIT_PX across.
+NEAR_SCORE, NEAR_SHARE, NEAR_FRUIT_PX = 0.5, 0.25, 64
+MAX_NEAR_SHARPNESS: Final = 0.5  # Without its shading, a crisp picture could pass for noise.
+CORNER_SHARE: Final = 0.012
 NOISE_ROWS, NOISE_RUN_PX = 12, 32
 # Immerkaer's kernel, which cancels edges. It is scaled so that its mean magnitude is the noise's deviation.
 _NOISE_KERNEL: Final = (np.outer((1, -2, 1), (1, -2, 1)) * math.sqrt(math.pi / 2) / 6).astype(np.float32)
@@ -49,16 +55,14 @@ def measure_quality(image: NDArray[np.uint8], scale: float | None = None) -> Ima
     `scale` is the finest at which the detector looks, since blur and noise matter only as far as it sees
     them. The default is one pass at 640 px, as for a live frame.
     """
+    # Reading a large frame's pixels is most of the cost, and live frames cannot spare the time.
+    quick = scale is None and max(image.shape[:2]) >= 4 * blur.LONG_SIDE_PX
     scale = scale or 2 * blur.LONG_SIDE_PX / max(image.shape[:2])
     image, samples, has_data = _sample(image)
     shrink = blur.LONG_SIDE_PX / max(image.shape[:2])
-    height, width = (max(round(side * shrink), MIN_SIDE_PX) for side in image.shape[:2])
-    doubled = image if shrink == 0.5 else cv2.resize(image, (2 * width, 2 * height))
-    grey = cv2.resize(
-        cv2.cvtColor(doubled, cv2.COLOR_BGR2GRAY), (width, height), interpolation=cv2.INTER_AREA
-    )
+    grey = _shrunk_grey(image, shrink, quick)
     # A small picture's noise is smoothed when it is enlarged for the detector.
-    source = doubled if shrink > 0.5 else image
+    source = cv2.resize(image, (2 * grey.shape[1], 2 * grey.shape[0])) if shrink > 0.5 else image
     source_noise, source_px = _noise(source), max(source.shape[:2])
     detail = _cell_detail(grey, samples.shape[1] // CELL_SAMPLES, samples.shape[0] // CELL_SAMPLES)
     contrast, sharpness = blur.contrast_and_sharpness(grey)
@@ -79,6 +83,49 @@ def measure_quality(image: NDArray[np.uint8], scale: float | None = None) -> Ima
         ),
         noise=round(source_noise * min(scale, 1), 1),  # Shrinking averages it away.
     )
+
+
+def allow_for_near_fruit(quality: ImageQuality, image: NDArray[np.uint8], found: Detections) -> ImageQuality:
+    """Measures blur and cover again at the scale of the largest fruit, if one was found close up.
+
+    From there a husk or a leaf is wide and smooth, and what lies behind is out of focus. Blur then matters
+    only in proportion to the fruit, and the fruit itself covers nothing.
+    """
+    size_px, long_px = image.shape[1::-1], max(image.shape[:2])
+    # Something over the lens may be boxed as a huge fruit, but it reaches into a corner of the picture.
+    gaps_px = np.minimum(found.boxes[:, :2], size_px - found.boxes[:, 2:])
+    boxes = found.boxes[(found.scores >= NEAR_SCORE) & (gaps_px.max(axis=1) > CORNER_SHARE * long_px)]
+    fruit_px = float((boxes[:, 2:] - boxes[:, :2]).max(initial=0))
+    if fruit_px < NEAR_SHARE * long_px:
+        return quality
+    small = cv2.resize(
+        _shrunk_grey(image, blur.LONG_SIDE_PX / long_px, quick=True),
+        [max(round(side * NEAR_FRUIT_PX / fruit_px), MIN_SIDE_PX) for side in size_px],
+        interpolation=cv2.INTER_AREA,
+    )
+    # A sphere's broad shading would count as blur, so it is taken away.
+    unshaded = cv2.subtract(small, cv2.blur(small, (NEAR_FRUIT_PX // 2 - 1,) * 2), dtype=cv2.CV_32F)
+    sharpness = min(blur.contrast_and_sharpness(unshaded)[1], MAX_NEAR_SHARPNESS)
+
+    _, samples, has_data = _sample(image, crop=False)
+    cells = samples.shape[1] // CELL_SAMPLES, samples.shape[0] // CELL_SAMPLES
+    edges = np.abs(cv2.Laplacian(cv2.resize(small, None, fx=0.5, fy=0.5), cv2.CV_32F))
+    blank = cv2.resize(edges, cells, interpolation=cv2.INTER_AREA) < BLANK_DETAIL
+    for left, top, right, bottom in np.rint(boxes * (cells * 2) / (size_px * 2)).astype(int):
+        blank[top:bottom, left:right] = False
+    near = quality.copy()
+    near["sharpness"] = max(quality["sharpness"], round(sharpness, 3))
+    near["covered_share"] = min(quality["covered_share"], round(_covered_share(blank, samples, has_data), 3))
+    return near
+
+
+def _shrunk_grey(image: Pixels, shrink: float, quick: bool) -> Pixels:
+    """Returns the picture in grey. Each pixel averages 16 of a large picture's, or 4 if `quick`."""
+    height, width = (max(round(side * shrink), MIN_SIDE_PX) for side in image.shape[:2])
+    if quick:
+        return cv2.cvtColor(cv2.resize(image, (width, height)), cv2.COLOR_BGR2GRAY)
+    doubled = image if shrink == 0.5 else cv2.resize(image, (2 * width, 2 * height))
+    return cv2.resize(cv2.cvtColor(doubled, cv2.COLOR_BGR2GRAY), (width, height), interpolation=cv2.INTER_AREA)
 
 
 def _sample(image: Pixels, crop: bool = True) -> tuple[Pixels, Pixels, NDArray[np.bool_]]:

@@ -3,10 +3,10 @@
 An image that fails these checks is called "blind": the walnuts found in it may be far from all.
 """
 
-import zlib
 from dataclasses import dataclass
 from typing import Final, Literal
 
+import cv2
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
@@ -17,6 +17,8 @@ from walnut_edge.imaging.measure import ImageQuality
 Flaw = Literal[
     "too-dark", "overexposed", "featureless", "blurred", "covered", "colour-cast", "noisy", "frozen"
 ]
+# A near fruit can give a good picture these flaws: see `allow_for_near_fruit`.
+NEAR_FLAWS: Final = ("blurred", "covered")
 # Branches against a white sky are darker than this, and washed-out leaves are lighter.
 WASHED_OUT_LEVEL: Final = 190
 # Every real scene has shapes that are wider than a pixel or two. Only noise is sharper than this.
@@ -38,6 +40,8 @@ class QualityLimits(Table):
     max_noise: float = Field(default=8, ge=0)
     # None uses the source's own default.
     frozen_after_s: float | None = Field(default=None, gt=0)
+    # A simulator's camera may repeat a still scene exactly. With this, no repeat is taken for a freeze.
+    noiseless_camera: bool = False
 
 
 @dataclass(frozen=True)
@@ -83,14 +87,26 @@ class FreezeDetector:
 
     def __init__(self, after_s: float) -> None:
         self._after_s = after_s
-        self._checksum = -1
+        self._image: NDArray[np.uint8] | None = None
         self.since_s = 0.0  # when the latest image was first seen
 
     def check(self, image: NDArray[np.uint8], time_s: float) -> QualityFault | None:
         """Returns a fault once the same image has been repeated for too long."""
-        checksum = zlib.crc32(image[::4].tobytes())
-        if checksum != self._checksum:
-            self._checksum, self.since_s = checksum, time_s
+        if self._image is None or not _is_repeat(image, self._image):
+            self.since_s = time_s
+        self._image = image
         if time_s - self.since_s <= self._after_s:
             return None
-        return QualityFault("frozen", f"the source has repeated one picture for over {self._after_s:g} s")
+        return QualityFault(
+            "frozen",
+            f"the source has repeated one picture for over {self._after_s:g} s; "
+            "if it is a simulator with no sensor noise, set fitness.noiseless_camera",
+        )
+
+
+def _is_repeat(image: NDArray[np.uint8], before: NDArray[np.uint8]) -> bool:
+    """Compares a few rows first, which is nearly always enough, and then every fourth one."""
+    return image.shape == before.shape and not any(
+        cv2.norm(image[step // 2 :: step], before[step // 2 :: step], cv2.NORM_INF)
+        for step in (len(image) // 4 + 1, min(4, len(image)))
+    )

@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import cv2
 import numpy as np
 import pytest
@@ -5,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from walnut_edge.images import NO_DATA_BGR, find_images, read_image
-from walnut_edge.imaging.measure import measure_quality
+from walnut_edge.imaging.measure import allow_for_near_fruit, measure_quality
 from walnut_edge.imaging.quality import FreezeDetector, QualityLimits, check_quality
 from walnut_edge.synthetic import DemoCanopy
 
@@ -115,3 +117,36 @@ def test_a_still_scene_is_not_a_frozen_stream(canopy):
     assert not any(freeze.check(noisy(canopy, 0.5, seed), seed) for seed in range(5))
     assert [bool(freeze.check(canopy, time_s)) for time_s in (5, 5.9, 6.1)] == [False, False, True]
     assert freeze.check(noisy(canopy, 0.5), 6.2) is None
+
+
+def test_a_change_in_any_part_or_in_size_ends_a_freeze(canopy):
+    changed, freeze = canopy.copy(), FreezeDetector(after_s=1)
+    changed[200:204, 300] ^= 1
+    for time_s, image in enumerate([canopy, changed, changed[:100], changed[:1], changed[1:2]]):
+        assert freeze.check(image, 2 * time_s) is None
+
+
+@pytest.mark.parametrize("width_px", [1280, 1600, 3840])
+def test_large_live_frames_are_judged_as_small_ones_are(canopy, width_px):
+    pictures = canopy, cv2.GaussianBlur(canopy, (0, 0), 6), painted(canopy, 0.4, (40, 60, 90))
+    large = (cv2.resize(picture, (width_px, width_px * 9 // 16)) for picture in pictures)
+    grain = np.random.default_rng(0).integers(0, 10, (width_px * 9 // 16, width_px), np.uint8)
+    flaws = [flaw_of(cv2.add(picture, cv2.merge([grain] * 3))) for picture in large]
+    assert flaws == [None, "blurred", "covered"]
+
+
+def near_flaw(image, *boxes, score=0.9):
+    found = SimpleNamespace(boxes=np.reshape(boxes, (-1, 4)), scores=np.full(len(boxes), score))
+    blind = check_quality(allow_for_near_fruit(measure_quality(image), image, found), QualityLimits())
+    return blind and blind.flaw
+
+
+def test_a_near_fruit_excuses_softness_but_not_a_smear_or_a_cover(canopy):
+    leaves = cv2.resize(canopy[:120, :213], (640, 360))
+    frame = cv2.GaussianBlur(cv2.circle(leaves, (320, 180), 200, (90, 190, 160), -1), (0, 0), 5)
+    nut = (120, 0, 520, 360)
+    assert near_flaw(frame, nut) is None
+    assert near_flaw(frame) == near_flaw(frame, nut, score=0.4) == near_flaw(frame, (9, 9, 99, 99)) == "blurred"
+    assert near_flaw(cv2.GaussianBlur(frame, (0, 0), 20), nut) == "blurred"
+    assert near_flaw(cv2.blur(frame, (81, 1)), nut) == "blurred"
+    assert near_flaw(painted(canopy, 0.6, (60, 140, 110)), (0, 2, 384, 358)) == "covered"
