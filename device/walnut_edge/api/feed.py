@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from walnut_edge.api.problems import Problem, RequestCode
-from walnut_edge.api.schemas import ResultBody, image_size, tracked_detections
+from walnut_edge.api.schemas import ResultBody, image_size, search_body, tracked_detections
 from walnut_edge.detect.results import encode
 from walnut_edge.pipeline.faults import Fault, FaultCode
 from walnut_edge.pipeline.pipeline import Pipeline
@@ -48,7 +48,7 @@ class ResultFeed:
             info, outcome = snapshot.info, snapshot.outcome
             met = info is not None and query.is_met_by(info)
             if met and info and isinstance(outcome, FrameResult):
-                body = self._encode_body(info, outcome)
+                body = self.encode_body(info, outcome)
                 if (age_ms := info.frame_age_ms()) <= query.max_age_ms:
                     return info.seq, _with_age(body, age_ms)
             left_s = deadline_s - time.monotonic()
@@ -86,7 +86,7 @@ class ResultFeed:
                     async with asyncio.timeout(timeout_s):
                         await event.wait()
 
-    def _encode_body(self, info: FrameInfo, result: FrameResult) -> bytes:
+    def encode_body(self, info: FrameInfo, result: FrameResult) -> bytes:
         """Returns the JSON of the frame's `ResultBody`, which is encoded only once."""
         if self._encoded[0] != info.seq:
             pipeline = self._pipeline
@@ -101,6 +101,7 @@ class ResultFeed:
                 "threshold": info.threshold,
                 "exposure_us": info.frame.sensor.exposure_us if info.frame.sensor else None,
                 "fitness": info.quality,
+                "search": search_body(result),
                 "detections": tracked_detections(info, result, pipeline.detector.info.classes),
                 "truncated": result.found.truncated,
             }

@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 
 from walnut_edge.api.problems import Problem
-from walnut_edge.api.schemas import Preview, image_size, tracked_detections
+from walnut_edge.api.schemas import Preview, image_size, search_body, tracked_detections
 from walnut_edge.capture.crop_tag import add_crop_tag
 from walnut_edge.detect.results import Box
 from walnut_edge.imaging.draw import encode_jpeg, shrink
@@ -60,6 +60,7 @@ class PreviewEncoder:
             "image": image_size(info),
             "fitness": info.quality,
             "histogram": np.bincount(grey.ravel() // (256 // HISTOGRAM_BINS), None, HISTOGRAM_BINS).tolist(),
+            "search": search_body(outcome) if isinstance(outcome, FrameResult) else None,
             "detections": tracked_detections(info, outcome, self._classes)
             if isinstance(outcome, FrameResult)
             else None,

@@ -53,6 +53,13 @@ class TrackedDetection(results.Detection, PositionFields):
     sightings: int
 
 
+class SearchBody(TypedDict):
+    """Every part of the view was searched for nuts of this size, at most this long before the frame."""
+
+    smallest_nut_px: float
+    oldest_ms: float
+
+
 class ResultBody(TypedDict):
     """The fields of a live result that are the same in every reply for one frame."""
 
@@ -66,6 +73,7 @@ class ResultBody(TypedDict):
     threshold: float
     exposure_us: int | None
     fitness: ImageQuality
+    search: SearchBody
     detections: list[TrackedDetection]
     truncated: bool
 
@@ -96,6 +104,7 @@ class Preview(TypedDict):
     image: results.ImageSize
     fitness: ImageQuality
     histogram: list[int]
+    search: SearchBody | None
     detections: list[TrackedDetection] | None
     problem: ProblemDetails | None
 
@@ -136,6 +145,11 @@ NO_POSITION = cast(
 def image_size(info: FrameInfo) -> results.ImageSize:
     height_px, width_px = info.frame.image.shape[:2]
     return {"width": width_px, "height": height_px}
+
+
+def search_body(result: FrameResult) -> SearchBody:
+    coverage = result.coverage
+    return {"smallest_nut_px": round(coverage.smallest_nut_px, 1), "oldest_ms": round(coverage.oldest_ms, 1)}
 
 
 def tracked_detections(

@@ -25,6 +25,8 @@ CLOCK_SLACK_S = 0.01
 WAIT_FRAMES = 12
 # For a lower rate, frames are left out. A slower sensor would take many seconds to start and to meter.
 MIN_SENSOR_FPS = 10
+# A camera's own size is its largest at this rate. Slower modes skew a moving view, and need far more memory.
+OWN_SIZE_FPS = 30
 CONTROL_FRAMES = 30  # A control acts well within this many.
 BLANKING_US = 2000  # A sensor cannot expose for quite the whole frame period.
 CANNOT_IMPORT = "cannot import picamera2"
@@ -154,9 +156,13 @@ class PiCamera(FrameSource):
     def _configure(self, camera: Any, exposure: Exposure) -> tuple[int, int]:
         """Sets the sensor mode, output size and controls. Returns the size of the sensor mode."""
         settings = self._settings
-        mode = full_view_mode(camera.sensor_modes, settings.width_px, settings.camera_fps)
-        _, _, view_width, view_height = mode["crop_limits"]
-        size_px = settings.size_px(view_height / view_width)
+        if settings.uses_own_size:
+            mode = full_view_mode(camera.sensor_modes, None, max(settings.camera_fps, OWN_SIZE_FPS))
+            size_px = tuple(mode["size"])
+        else:
+            mode = full_view_mode(camera.sensor_modes, settings.size_px()[0], settings.camera_fps)
+            _, _, view_width, view_height = mode["crop_limits"]
+            size_px = settings.size_px(view_height / view_width)
         camera.configure(
             camera.create_video_configuration(
                 main={"size": size_px, "format": BGR_FORMAT},
@@ -216,8 +222,11 @@ def import_picamera2() -> Any:
     return picamera2
 
 
-def full_view_mode(modes: list[dict[str, Any]], width_px: int, fps: float) -> dict[str, Any]:
-    """Chooses the smallest mode that sees the whole sensor. By default picamera2 crops for a small output."""
+def full_view_mode(modes: list[dict[str, Any]], width_px: int | None, fps: float) -> dict[str, Any]:
+    """Chooses a mode that sees the whole sensor. By default picamera2 crops for a small output.
+
+    It is the smallest that is `width_px` wide or, with no width, the largest that reaches `fps`.
+    """
     raw_modes = [mode for mode in modes if "crop_limits" in mode]
     if not raw_modes:
         raise SourceError("this is not a Pi camera: give a USB camera as --source /dev/videoN")
@@ -226,8 +235,10 @@ def full_view_mode(modes: list[dict[str, Any]], width_px: int, fps: float) -> di
         return int(mode["crop_limits"][2] * mode["crop_limits"][3])
 
     def cost(mode: dict[str, Any]) -> tuple[float, ...]:
-        mode_width_px = mode["size"][0]
-        return max(0, width_px - mode_width_px), max(0, fps - mode["fps"]), mode_width_px, -mode["bit_depth"]
+        mode_width_px, too_slow = mode["size"][0], max(0, fps - mode["fps"])
+        if width_px is None:
+            return too_slow, -mode_width_px, -mode["bit_depth"]
+        return max(0, width_px - mode_width_px), too_slow, mode_width_px, -mode["bit_depth"]
 
     # Binned modes may trim a few rows.
     whole = 0.98 * max(map(area, raw_modes))

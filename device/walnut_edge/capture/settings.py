@@ -6,10 +6,12 @@ from pydantic import Field, model_validator
 
 from walnut_edge.common.settings import Table
 
+PLAIN_WIDTH_PX = 640
+
 
 class CaptureSettings(Table):
-    # The default is the model's input width, because the camera's ISP scales at no cost to the CPU.
-    width_px: int = Field(default=640, ge=64, le=8192, multiple_of=2)
+    # With neither side given, a camera has its own size. Otherwise None is `PLAIN_WIDTH_PX`.
+    width_px: int | None = Field(default=None, ge=64, le=8192, multiple_of=2)
     # None keeps a Pi sensor's own shape: any other shape crops its view.
     height_px: int | None = Field(default=None, ge=64, le=8192, multiple_of=2)
     # None is 30 for cameras and the demo, 5 for pictures, and a video file's own rate.
@@ -35,5 +37,17 @@ class CaptureSettings(Table):
     def camera_fps(self) -> float:
         return self.fps or 30.0
 
+    @property
+    def uses_own_size(self) -> bool:
+        return self.width_px is None and self.height_px is None
+
     def size_px(self, height_per_width: float = 9 / 16) -> tuple[int, int]:
-        return self.width_px, self.height_px or 2 * round(self.width_px * height_per_width / 2)
+        """The width and height to ask of a source that has no size of its own, or is not to use it."""
+        width_px = self.width_px or PLAIN_WIDTH_PX
+        return width_px, self.height_px or 2 * round(width_px * height_per_width / 2)
+
+    def calibrated_at(self, width_px: int, height_px: int) -> Self:
+        """These settings for a camera whose calibration is of this size, which becomes its default."""
+        if not self.uses_own_size or width_px % 2 or height_px % 2:
+            return self
+        return self.model_copy(update={"width_px": width_px, "height_px": height_px})

@@ -1,13 +1,23 @@
 """From a model's raw outputs to candidate boxes."""
 
 import math
-from typing import Final
+from typing import Final, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 # Bounds the time of suppression, which is quadratic at worst. A one-anchor head has 8,400 rows at 640x640.
 MAX_CANDIDATES: Final = 10_000
+
+
+class Candidates(NamedTuple):
+    """The rows of a network's output that reach a threshold, best first."""
+
+    logits: NDArray[np.float32]  # (N, classes)
+    offsets: NDArray[np.float32]  # (N, 4)
+    priors: NDArray[np.float32]  # (N, 5)
+    truncated: bool  # There were too many, and the weakest were left out.
+    network_ms: float
 
 
 def sigmoid(x: NDArray[np.float32]) -> NDArray[np.float32]:

@@ -7,6 +7,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from walnut_edge.detect.overlap import lengths
+
 
 @dataclass(frozen=True)
 class Timings:
@@ -35,9 +37,8 @@ class Detections:
 
     @property
     def sizes_px(self) -> NDArray[np.float32]:
-        """The longer side of each box, which a leaf across the nut changes least."""
-        x1, y1, x2, y2 = self.boxes.T
-        return np.asarray(np.maximum(x2 - x1, y2 - y1))
+        """The longer side of each box."""
+        return lengths(self.boxes)
 
     def select(self, rows: NDArray[Any]) -> Self:
         """The detections at these indices, or where this mask is true."""

@@ -11,12 +11,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from walnut_edge.detect.contract import ModelInfo, priors
-from walnut_edge.detect.decode import decode_boxes, sigmoid, strongest_rows
+from walnut_edge.detect.decode import Candidates, decode_boxes, sigmoid, strongest_rows
 from walnut_edge.detect.detections import Detections, Timings
 from walnut_edge.detect.letterbox import letterbox, to_source
 from walnut_edge.detect.merge import add_near_fruit
 from walnut_edge.detect.model import open_model
 from walnut_edge.detect.nms import nms
+from walnut_edge.detect.overlap import lengths
 from walnut_edge.detect.runtime import Runtime
 from walnut_edge.detect.shipped import DEFAULT_MODEL, find_model
 from walnut_edge.errors import WalnutError
@@ -39,7 +40,7 @@ class RuntimeDetector:
 
     def __init__(self, runtime: Runtime, info: ModelInfo) -> None:
         self._runtime, self.info = runtime, info
-        self._priors = lru_cache(maxsize=32)(partial(priors, info.levels))
+        self._priors = lru_cache(maxsize=64)(partial(priors, info.levels))
 
     def detect(self, bgr: NDArray[Any], threshold: float | None = None) -> Detections:
         """Finds fruit in a BGR, BGRA or grey image of 8 or 16 bits. The threshold defaults to the model's.
@@ -75,28 +76,34 @@ class RuntimeDetector:
         min_size_px: float = 0,
     ) -> Detections:
         """The boxes in a letterboxed image, in the pixels of its source, which has this `shape`."""
-        start = perf_counter()
-        (logits,), (offsets,) = self._runtime.run(canvas[None])
-        ran = perf_counter()
-
-        best = logits[:, 0] if logits.shape[1] == 1 else np.ascontiguousarray(logits.T).max(axis=0)
-        rows, truncated = strongest_rows(best, threshold)
-        boxes = np.empty((0, 4), np.float32)
-        if len(rows):
-            boxes = decode_boxes(offsets.take(rows, 0), self._priors(*canvas.shape[:2]).take(rows, 0))
-            boxes = to_source(boxes, fitted_px, (shape[1], shape[0]))
+        start, found = perf_counter(), self.candidates(canvas, threshold)
+        boxes, logits = np.empty((0, 4), np.float32), found.logits
+        if len(logits):
+            boxes = to_source(decode_boxes(found.offsets, found.priors), fitted_px, (shape[1], shape[0]))
             if min_size_px:
-                large = (boxes[:, 2:] - boxes[:, :2]).max(axis=1) >= min_size_px
-                boxes, rows = boxes[large], rows[large]
-        timings = Timings(network_ms=1e3 * (ran - start), decode_ms=1e3 * (perf_counter() - ran))
-        if not len(rows):
-            return Detections(boxes, np.empty(0, np.float32), rows, timings=timings)
+                large = lengths(boxes) >= min_size_px
+                boxes, logits = boxes[large], logits[large]
+        decode_ms = 1e3 * (perf_counter() - start) - found.network_ms
+        timings = Timings(network_ms=found.network_ms, decode_ms=decode_ms)
+        if not len(logits):
+            return Detections(boxes, np.empty(0, np.float32), np.empty(0, np.intp), timings=timings)
 
         kept = nms(boxes, self.info.nms_iou)
+        boxes, logits = boxes[kept], logits[kept]
         # Clipping flattens a box that lay in the padding.
-        kept = kept[(boxes[kept, 2:] > boxes[kept, :2]).all(axis=1)]
-        rows = rows[kept]
-        return Detections(boxes[kept], sigmoid(best[rows]), logits[rows].argmax(axis=1), truncated, timings)
+        solid = (boxes[:, 2] > boxes[:, 0]) & (boxes[:, 3] > boxes[:, 1])
+        boxes, logits = boxes[solid], logits[solid]
+        return Detections(boxes, sigmoid(logits.max(axis=1)), logits.argmax(axis=1), found.truncated, timings)
+
+    def candidates(self, canvas: NDArray[np.uint8], threshold: float) -> Candidates:
+        """Runs the network on an image whose sides are multiples of its stride."""
+        start = perf_counter()
+        (logits,), (offsets,) = self._runtime.run(canvas[None])
+        network_ms = 1e3 * (perf_counter() - start)
+        best = logits[:, 0] if logits.shape[1] == 1 else np.ascontiguousarray(logits.T).max(axis=0)
+        rows, truncated = strongest_rows(best, threshold)
+        priors = self._priors(*canvas.shape[:2]).take(rows, 0)
+        return Candidates(logits.take(rows, 0), offsets.take(rows, 0), priors, truncated, network_ms)
 
 
 class Detector(RuntimeDetector):

@@ -1,14 +1,18 @@
 """Detection in a stream of frames, at the camera's own resolution."""
 
 from dataclasses import dataclass
+from time import perf_counter
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from walnut_edge.detect.coverage import Coverage
 from walnut_edge.detect.detections import Detections
-from walnut_edge.detect.detector import RuntimeDetector
-from walnut_edge.detect.plan import SearchPlan, SearchPlanner
+from walnut_edge.detect.detector import RuntimeDetector, check_threshold
+from walnut_edge.detect.plan import WHOLE_FRAME, SearchPlan, SearchPlanner
+from walnut_edge.detect.search import LiveSearch
+from walnut_edge.images import as_bgr
 
 
 @dataclass(frozen=True)
@@ -19,23 +23,45 @@ class LiveDetections:
 
 
 class LiveDetector:
-    """Finds the fruit in each frame of one camera. It keeps state, so give it the frames in order."""
+    """Finds the fruit in each frame of one camera. It keeps state, so give it the frames in order.
+
+    `max_age_ms` is the age at which a result is too old to use. It bounds the time that a frame may take.
+    """
 
     def __init__(self, detector: RuntimeDetector, max_age_ms: float = 500) -> None:
         self._detector = detector
-        self._planner = SearchPlanner(1e-8, max_age_ms / 1000)
+        self._planner = SearchPlanner(max_age_ms / 1000)
+        self._search: LiveSearch | None = None
 
     def detect(
         self,
-        bgr: NDArray[np.uint8],
+        bgr: NDArray[Any],
         captured_s: float,
         threshold: float | None = None,
         plan: SearchPlan | None = None,
     ) -> LiveDetections:
         """Searches a frame. Without a `plan`, the work is fitted to the frame rate and the machine."""
-        info, (height_px, width_px) = self._detector.info, bgr.shape[:2]
-        smallest_px = info.fruit_px[0] * max(height_px, width_px) / info.input_px
-        coverage = Coverage.whole_frame((width_px, height_px), smallest_px)
-        return LiveDetections(
-            self._detector.detect(bgr, threshold), coverage, plan or self._planner.plan(captured_s)
-        )
+        info, bgr = self._detector.info, as_bgr(bgr)
+        threshold = info.threshold if threshold is None else check_threshold(threshold)
+        size_px = bgr.shape[1], bgr.shape[0]
+        if max(size_px) <= info.input_px or min(size_px) < info.fruit_px[0]:  # One input shows all there is.
+            self._search = None
+            coverage = Coverage.whole_frame(size_px, info.fruit_px[0] * max(size_px) / info.input_px)
+            return LiveDetections(self._detector.detect(bgr, threshold), coverage, plan or WHOLE_FRAME)
+
+        if self._search is None or self._search.size_px != size_px:
+            self._search = LiveSearch(self._detector, size_px)
+        if plan is None and not self._planner.knows_speed:
+            self._time_the_network()
+        plan = plan or self._planner.plan(captured_s)
+        start_s = perf_counter()
+        result = self._search.search(bgr, captured_s, threshold, plan)
+        network_s = result.found.timings.network_ms / 1000
+        self._planner.record(result.work_px, network_s, perf_counter() - start_s - network_s)
+        return LiveDetections(result.found, result.coverage, plan)
+
+    def _time_the_network(self) -> None:
+        side_px = self._detector.info.stride_px * 8
+        for _ in range(3):
+            blank = self._detector.candidates(np.zeros((side_px, side_px, 3), np.uint8), threshold=1)
+            self._planner.record(side_px**2, blank.network_ms / 1000, other_s=0)

@@ -1,6 +1,5 @@
 """Multi-scale detection in a picture of any size: an image pyramid, each level in tiles."""
 
-import math
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from threading import Event
@@ -13,19 +12,12 @@ from walnut_edge.detect.detections import Detections
 from walnut_edge.detect.detector import RuntimeDetector, check_threshold
 from walnut_edge.detect.letterbox import halve, to_source
 from walnut_edge.detect.merge import VOTE_SCORE, merge_scales
+from walnut_edge.detect.pyramid import SIZING_SCORE, enlarged_scale, pyramid_scales
 from walnut_edge.detect.tiling import Tile, detect_tile, merge_seams, tile_grid
 from walnut_edge.errors import WalnutError
 
 MIN_SCALE: Final = 0.01
 MAX_SCALE: Final = 4.0
-# Tiny fruit gets one more pass, enlarged until it is this many times the smallest size trained for,
-# or reaches the middle of a narrow range.
-ENLARGE_TO: Final = 1.75
-MIN_ENLARGEMENT: Final = 1.15  # Less would only repeat the pass at full size.
-MAX_ENLARGEMENT: Final = 2.0
-# So many boxes with this score tell the fruit's size. No threshold is used, so that none moves the scale.
-SIZING_BOXES: Final = 3
-SIZING_SCORE: Final = 0.3
 
 
 @dataclass(frozen=True)
@@ -70,21 +62,20 @@ class Scanner:
             return Scan(self.detector.detect(bgr, self.least_score), info.input_px / long_px)
         scale = max(info.input_px / long_px, 1)
         passes = self.pyramid(bgr, scale)
-        if enlarged := _enlarged_scale(passes[scale], scale, info.fruit_px):
+        sizes_px = passes[scale].sizes_px[passes[scale].scores >= SIZING_SCORE]
+        if enlarged := enlarged_scale(sizes_px, scale, info.fruit_px):
             passes[enlarged] = self.tiled(bgr, enlarged, self._pass_threshold)
-        found = merge_scales(passes, info.fruit_px)
-        return Scan(found.select(found.scores >= self.least_score), max(passes))
+        return Scan(merge_scales(passes, info.fruit_px, self.least_score), max(passes))
 
     def pyramid(self, bgr: NDArray[np.uint8], finest_scale: float) -> dict[float, Detections]:
         """What is found at a scale, at half of it, and so on until no fruit is too large for the model."""
         passes: dict[float, Detections] = {}
-        level, scale, level_scale = bgr, finest_scale, 1.0
-        while not passes or 2 * scale * max(bgr.shape[:2]) > 1.2 * self.detector.info.fruit_px[1]:
+        level, level_scale = bgr, 1.0
+        for scale in pyramid_scales(finest_scale, max(bgr.shape[:2]), self.detector.info.fruit_px):
             while scale <= level_scale / 2:
                 level, level_scale = halve(level), level_scale / 2
             found = self.tiled(level, scale / level_scale, self._pass_threshold)
             passes[scale] = replace(found, boxes=to_source(found.boxes, level.shape[1::-1], bgr.shape[1::-1]))
-            scale /= 2
         return passes
 
     def tiled(self, bgr: NDArray[np.uint8], scale: float, threshold: float, shift_px: int = 0) -> Detections:
@@ -105,13 +96,3 @@ class Scanner:
             return found
         lost_a_result = bool(found.scores[limit] >= self.least_score)
         return replace(found.select(np.arange(limit)), truncated=found.truncated or lost_a_result)
-
-
-def _enlarged_scale(found: Detections, scale: float, fruit_px: tuple[float, float]) -> float | None:
-    """The scale of one more pass, if most of what was found at `scale` is tiny there."""
-    sizes_px = found.sizes_px[found.scores >= SIZING_SCORE]
-    if len(sizes_px) < SIZING_BOXES:
-        return None
-    wanted_px = min(ENLARGE_TO * fruit_px[0], math.sqrt(fruit_px[0] * fruit_px[1]))
-    enlargement = wanted_px / (scale * float(np.median(sizes_px)))
-    return round(scale * min(enlargement, MAX_ENLARGEMENT), 2) if enlargement >= MIN_ENLARGEMENT else None

@@ -38,11 +38,16 @@ class Pipeline:
     """Analyses a source until stopped. Read `snapshot` for the latest state, or subscribe a sink."""
 
     def __init__(
-        self, source: FrameSource, detector: Detector, settings: PipelineSettings, faults: FaultLog
+        self,
+        source: FrameSource,
+        detector: Detector,
+        settings: PipelineSettings,
+        faults: FaultLog,
+        analyser: FrameAnalyser | None = None,
     ) -> None:
         self.source = source
         self.detector = detector
-        self.analyser = FrameAnalyser(source, detector, settings.analysis)
+        self.analyser = analyser or FrameAnalyser(source, detector, settings.analysis)
         self.session_id = uuid.uuid4().hex
         self.stats = PipelineStats(faults)
         self.snapshot = Snapshot(None, Fault(FaultCode.STARTING, f"{source.name} has given no frame yet"))

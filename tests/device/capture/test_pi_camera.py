@@ -8,11 +8,13 @@ from pathlib import Path
 import cv2
 import pytest
 
+from walnut_edge.api.config import Config
 from walnut_edge.capture import devices
 from walnut_edge.capture.crop_tag import read_crop_tag
 from walnut_edge.capture.frame import SourceError
 from walnut_edge.capture.picamera import PiCamera
 from walnut_edge.capture.settings import CaptureSettings
+from walnut_edge.geometry.calibration import Calibration
 from walnut_edge.images import decode_image
 
 SQUARE = {"x1": 100, "y1": 100, "x2": 132, "y2": 132}
@@ -23,13 +25,16 @@ def picamera2(standin):
     return standin("picamera2")
 
 
+SMALL = {"width_px": 640}  # The toy model is slow on a whole sensor.
+
+
 def first_frame(**settings):
     return next(PiCamera(CaptureSettings(**settings)).frames())
 
 
 def test_a_fresh_result_began_its_exposure_after_the_request(picamera2, serve):
     picamera2.world.delay_s = 0.1
-    api = serve(source="camera")
+    api = serve(source="camera", capture=SMALL)
     api.result()
     for x in (196, 292, 388):
         moved_s = time.monotonic()
@@ -39,18 +44,18 @@ def test_a_fresh_result_began_its_exposure_after_the_request(picamera2, serve):
 
 def test_age_counts_from_the_sensors_timestamp(picamera2, serve):
     picamera2.world.delay_s = 5
-    assert serve(source="camera").result()["age_ms"] >= 5000
+    assert serve(source="camera", capture=SMALL).result()["age_ms"] >= 5000
 
 
 def test_a_timestamp_from_the_future_is_never_served(picamera2, serve):
-    api = serve(source="camera")
+    api = serve(source="camera", capture=SMALL)
     api.result()
     picamera2.world.delay_s = -10
     assert "age is unknown" in api.problem("source-unavailable")["detail"]
 
 
 def test_a_loose_cable_is_a_fault_and_the_camera_is_reopened(picamera2, serve):
-    api = serve(source="camera")
+    api = serve(source="camera", capture=SMALL)
     before = api.result()
     picamera2.world.cable_in = False
     assert "cable" in api.problem("source-unavailable")["detail"]
@@ -75,7 +80,7 @@ def test_a_wedged_camera_goes_stale_and_sigterm_still_exits(launch, tmp_path):
 def test_red_is_red_from_the_camera_a_file_and_an_upload(picamera2, serve, scene, tmp_path):
     path = tmp_path / "red.png"
     cv2.imwrite(str(path), scene((100, 100)))
-    camera = serve(source="camera")
+    camera = serve(source="camera", capture=SMALL)
     uploaded = camera.post("/v1/detect", content=path.read_bytes()).json()
     for reply in (camera.result(), serve(source=str(path)).result(), uploaded):
         assert [nut["box"] for nut in reply["detections"]] == [SQUARE]
@@ -89,7 +94,7 @@ def test_the_whole_sensor_is_used_and_its_crop_reported(
     picamera2, serve, sensor, mode_px, crop_px, height_px
 ):
     picamera2.world.modes = getattr(picamera2, sensor)
-    api = serve(source="camera")
+    api = serve(source="camera", capture=SMALL)
     assert api.result()["image"] == {"width": 640, "height": height_px}
     reported = api.get("/v1/status").json()["camera"]["sensor"]
     assert (reported["mode_px"], reported["crop_px"]) == (mode_px, crop_px)
@@ -100,7 +105,7 @@ def test_the_whole_sensor_is_used_and_its_crop_reported(
 
 def test_a_missing_camera_is_retried_until_it_appears(picamera2, serve):
     picamera2.world.present = False
-    api = serve(source="camera")
+    api = serve(source="camera", capture=SMALL)
     assert "not found" in api.problem("source-unavailable")["detail"]
     picamera2.world.present = True
     assert api.result()["source"] == "camera"
@@ -196,7 +201,7 @@ def test_an_exposure_longer_than_a_frame_slows_the_camera_and_says_so(picamera2,
 
 @pytest.mark.parametrize("settings", [{"fps": 2}, {"fps": 0.1}, {"exposure_us": 1_000_000}])
 def test_a_slow_camera_outlasts_its_start_up_frames(picamera2, settings):
-    assert first_frame(**settings).image.shape == (360, 640, 3)
+    assert first_frame(**settings).image.shape == (1296, 2304, 3)
 
 
 def test_a_low_rate_comes_from_leaving_frames_out(picamera2):
@@ -206,10 +211,29 @@ def test_a_low_rate_comes_from_leaving_frames_out(picamera2):
 
 
 def test_a_camera_may_be_upside_down(picamera2):
-    assert (first_frame(rotation_deg=180).image[228:260, 508:540] == (0, 0, 255)).all()
+    assert (first_frame(rotation_deg=180, **SMALL).image[228:260, 508:540] == (0, 0, 255)).all()
 
 
 def test_an_old_picamera2_is_named(picamera2, monkeypatch):
     monkeypatch.delattr(picamera2.Picamera2, "cancel_all_and_flush")
     with pytest.raises(SourceError, match=r"older than 0\.3\.20"):
         first_frame()
+
+
+@pytest.mark.parametrize(("sensor", "shape"), [("IMX708", (1296, 2304, 3)), ("IMX219", (1232, 1640, 3))])
+@pytest.mark.parametrize("fps", [None, 10, 100])
+def test_by_default_frames_are_of_the_largest_whole_view_at_camera_rate(picamera2, sensor, shape, fps):
+    picamera2.world.modes = getattr(picamera2, sensor)
+    assert first_frame(fps=fps).image.shape == shape
+
+
+def test_a_config_that_gives_only_a_height_is_still_640_px_wide(picamera2):
+    assert first_frame(height_px=480).image.shape == (480, 640, 3)
+
+
+def test_a_calibrated_camera_keeps_the_size_of_its_calibration(picamera2, tmp_path):
+    path = tmp_path / "camera.yaml"
+    path.write_text(Calibration.pinhole(640, 360, 500).to_yaml())
+    for capture, shape in ({}, (360, 640, 3)), ({"width_px": 1280}, (720, 1280, 3)):
+        config = Config.model_validate({"capture": capture, "locate": {"calibration": path}})
+        assert next(PiCamera(config.capture_settings()).frames()).image.shape == shape
