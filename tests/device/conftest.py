@@ -104,7 +104,7 @@ def serve(toy_model, monkeypatch):
         config = Config.model_validate({"port": 0, "max_age_ms": 60_000, **settings})
         source = HandFed(config.fitness.frozen_after_s)
         if "source" in settings:
-            source = choose_source(settings["source"], config.capture)
+            source = choose_source(settings["source"], config.capture_settings())
         listener = stack.enter_context(listen(config.access_settings()))
         pipeline = pipeline_module.Pipeline(
             source, Detector(toy_model, 1), config.pipeline_settings(), FaultLog()

@@ -2,6 +2,7 @@
 
 import os
 import re
+from contextlib import suppress
 from pathlib import Path
 
 from pydantic import Field, SecretStr, ValidationError, field_validator
@@ -13,6 +14,7 @@ from walnut_edge.common.toml_file import read_toml
 from walnut_edge.common.validation import first_fault
 from walnut_edge.detect.shipped import DEFAULT_MODEL, is_shipped
 from walnut_edge.errors import WalnutError
+from walnut_edge.geometry.calibration import Calibration, CalibrationError
 from walnut_edge.geometry.settings import LocateSettings
 from walnut_edge.imaging.quality import QualityLimits
 from walnut_edge.pipeline.settings import AnalysisSettings, PipelineSettings
@@ -41,6 +43,14 @@ class Config(Table):
         if token is not None and not re.fullmatch(r"[!-~]{16,256}", token.get_secret_value()):
             raise ValueError("must be 16 to 256 ASCII characters without spaces")
         return token
+
+    def capture_settings(self) -> CaptureSettings:
+        """A calibration sets a camera's default size, since it may fit no other."""
+        if self.locate.calibration:
+            with suppress(CalibrationError):  # The pipeline reports it.
+                made = Calibration.read(self.locate.calibration)
+                return self.capture.calibrated_at(made.image_width, made.image_height)
+        return self.capture
 
     def pipeline_settings(self) -> PipelineSettings:
         analysis = AnalysisSettings(

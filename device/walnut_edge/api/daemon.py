@@ -35,7 +35,7 @@ TICKS_PER_S = 10  # of uvicorn's main loop
 
 def serve(config: Config, faults: FaultLog) -> int:
     """Runs the pipeline and the API until a signal stops them. Returns the exit status."""
-    source = choose_source(config.source.get_secret_value(), config.capture)
+    source = choose_source(config.source.get_secret_value(), config.capture_settings())
     with listen(config.access_settings()) as listener:
         # OpenCV's pool spins after each call, and would compete with the network's threads.
         cv2.setNumThreads(1)

@@ -117,7 +117,7 @@ class Device:
 
     def _first_frame(self) -> CameraFrame | SourceError:
         """Opens the camera in a child process, as the daemon's user."""
-        request = json.dumps([self.source, self.config.capture.model_dump()])
+        request = json.dumps([self.source, self.config.capture_settings().model_dump()])
         command = sys.executable, "-P", "-m", "walnut_edge.diagnostics.first_frame"
         try:
             done = self.account.run(*command, stdin=request, timeout_s=FIRST_FRAME_S)

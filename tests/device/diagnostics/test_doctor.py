@@ -43,7 +43,7 @@ def doctor(tmp_path, capsys, monkeypatch):
 def test_with_no_daemon_the_camera_is_opened(doctor):
     status, text = doctor("", "--only", "port", "camera")
     assert status == 0
-    assert "Pi camera 0 gives 640x360 px" in text
+    assert "Pi camera 0 gives 2304x1296 px" in text
 
 
 def test_with_a_daemon_the_camera_is_left_to_it(doctor, serve, scene, monkeypatch, tmp_path):
