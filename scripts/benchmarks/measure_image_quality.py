@@ -60,7 +60,9 @@ def found_and_flagged(scanner: Scanner, image: Picture, labels: NDArray[np.float
     return len(match(photo.found.boxes, labels * (image.shape[1::-1] * 2))), photo.blind is not None
 
 
-def near_frames(image: Picture, labels: NDArray[np.floating]) -> Iterator[tuple[Picture, NDArray[np.floating]]]:
+def near_frames(
+    image: Picture, labels: NDArray[np.floating]
+) -> Iterator[tuple[Picture, NDArray[np.floating]]]:
     """Yields frames in which the photograph's largest nut is near, each with that nut's label."""
     size_px = np.array(image.shape[1::-1])
     corners_px = labels.reshape(-1, 2, 2) * size_px
@@ -118,7 +120,9 @@ def main() -> None:
             unspoilt[name].append(check_quality(measure_quality(image, scale), QualityLimits()) is not None)
         for frame, label in near_frames(image, example.boxes):
             before, flagged = found_and_flagged(scanner, frame, label)
-            unspoilt["near, by pixels alone"].append(check_quality(measure_quality(frame), QualityLimits()) is not None)
+            unspoilt["near, by pixels alone"].append(
+                check_quality(measure_quality(frame), QualityLimits()) is not None
+            )
             unspoilt["near"].append(flagged)
             for kind, name in enumerate(NEAR_SPOILS if before else ()):
                 spoilt = SPOILS[name](frame, np.random.default_rng((number, len(near_trials), kind)))

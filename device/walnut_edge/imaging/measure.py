@@ -122,10 +122,16 @@ def allow_for_near_fruit(quality: ImageQuality, image: NDArray[np.uint8], found:
 def _shrunk_grey(image: Pixels, shrink: float, quick: bool) -> Pixels:
     """Returns the picture in grey. Each pixel averages 16 of a large picture's, or 4 if `quick`."""
     height, width = (max(round(side * shrink), MIN_SIDE_PX) for side in image.shape[:2])
-    if quick:
-        return cv2.cvtColor(cv2.resize(image, (width, height)), cv2.COLOR_BGR2GRAY)
+    step = round(1 / shrink) // 2 * 2
+    if quick and 0 < step <= min(image.shape[:2]):
+        # At an even step each sample falls midway between four pixels. At an odd one it would be one pixel.
+        rows, columns = image.shape[0] // step, image.shape[1] // step
+        sampled = cv2.resize(image[: rows * step, : columns * step], (columns, rows))
+        return cv2.resize(cv2.cvtColor(sampled, cv2.COLOR_BGR2GRAY), (width, height))
     doubled = image if shrink == 0.5 else cv2.resize(image, (2 * width, 2 * height))
-    return cv2.resize(cv2.cvtColor(doubled, cv2.COLOR_BGR2GRAY), (width, height), interpolation=cv2.INTER_AREA)
+    return cv2.resize(
+        cv2.cvtColor(doubled, cv2.COLOR_BGR2GRAY), (width, height), interpolation=cv2.INTER_AREA
+    )
 
 
 def _sample(image: Pixels, crop: bool = True) -> tuple[Pixels, Pixels, NDArray[np.bool_]]:

@@ -146,7 +146,9 @@ def test_a_near_fruit_excuses_softness_but_not_a_smear_or_a_cover(canopy):
     frame = cv2.GaussianBlur(cv2.circle(leaves, (320, 180), 200, (90, 190, 160), -1), (0, 0), 5)
     nut = (120, 0, 520, 360)
     assert near_flaw(frame, nut) is None
-    assert near_flaw(frame) == near_flaw(frame, nut, score=0.4) == near_flaw(frame, (9, 9, 99, 99)) == "blurred"
+    assert (
+        near_flaw(frame) == near_flaw(frame, nut, score=0.4) == near_flaw(frame, (9, 9, 99, 99)) == "blurred"
+    )
     assert near_flaw(cv2.GaussianBlur(frame, (0, 0), 20), nut) == "blurred"
     assert near_flaw(cv2.blur(frame, (81, 1)), nut) == "blurred"
     assert near_flaw(painted(canopy, 0.6, (60, 140, 110)), (0, 2, 384, 358)) == "covered"
