@@ -9,7 +9,7 @@ from walnut_edge.detect.shipped import MODELS_DIR
 from walnut_training.data.dataset import fingerprint
 from walnut_training.data.splits import warn_of_leaks
 from walnut_training.data.training_data import TrainingData
-from walnut_training.nets.weights import find_weights, load_for, load_weights
+from walnut_training.nets.weights import find_weights, load_for, load_weights, read_spec
 from walnut_training.recipes.recipe import Recipe, Stage
 from walnut_training.train.history import History
 from walnut_training.train.preflight import check_recipe
@@ -59,14 +59,14 @@ class Run:
 
     def _export_if_outdated(self, stage: Stage, folder: StageFolder, history: History) -> None:
         val_fingerprint, last = fingerprint(self._data.main.val.examples), history.exported
-        # Loaded from its file, so that `walnut export` gives the same model again.
-        model = load_weights(folder.weights)
-        has_file = folder.model.exists() or model.spec.network == "teacher"
+        has_file = folder.model.exists() or read_spec(folder.weights).network == "teacher"
         same_settings = (
             last and last.precision == stage.precision and stage.threshold in (None, last.threshold)
         )
         if has_file and same_settings and history.scored_on == val_fingerprint:
             return
+        # Loaded from its file, so that `walnut export` gives the same model again.
+        model = load_weights(folder.weights)
         history.exported = score_model(model, self._data, folder.model, stage.precision, stage.threshold)
         if self._score_start and stage.start and stage.start not in self._histories:
             history.start = score_model(load_for(stage.start, self._data.main.classes), self._data)
