@@ -11,8 +11,8 @@ from walnut_edge.detect.plan import SearchPlan
 from walnut_edge.geometry.calibration import CalibrationError, load_calibration
 from walnut_edge.geometry.lens import Lens
 from walnut_edge.geometry.ranging import locate
-from walnut_edge.imaging.measure import measure_quality
-from walnut_edge.imaging.quality import FreezeDetector, check_quality
+from walnut_edge.imaging.measure import allow_for_near_fruit, measure_quality
+from walnut_edge.imaging.quality import NEAR_FLAWS, FreezeDetector, check_quality
 from walnut_edge.pipeline.faults import Fault, FaultCode
 from walnut_edge.pipeline.settings import AnalysisSettings
 from walnut_edge.pipeline.snapshot import FrameInfo, FrameResult, Snapshot
@@ -32,7 +32,7 @@ class FrameAnalyser:
         self._settings = settings
         self._tracker = Tracker(settings.locate.track_expiry_s)
         self._freeze: FreezeDetector | None = None
-        if source.frozen_after_s:
+        if source.frozen_after_s and not settings.quality.noiseless_camera:
             self._freeze = FreezeDetector(settings.quality.frozen_after_s or source.frozen_after_s)
         self._seq = 0
 
@@ -52,9 +52,14 @@ class FrameAnalyser:
         except CalibrationError as error:
             return Snapshot(info, Fault(FaultCode.WRONG_CALIBRATION, str(error)))
         frozen = self._freeze.check(frame.image, frame.captured_s) if self._freeze else None
-        if blind := check_quality(info.quality, self._settings.quality) or frozen:
+        blind = check_quality(info.quality, self._settings.quality) or frozen
+        if blind and (frozen or blind.flaw not in NEAR_FLAWS):
             return Snapshot(info, Fault(FaultCode(blind.flaw), blind.detail))
         live = self._live.detect(frame.image, frame.captured_s, info.threshold, plan)
+        if blind:
+            info = replace(info, quality=allow_for_near_fruit(info.quality, frame.image, live.found))
+            if blind := check_quality(info.quality, self._settings.quality):
+                return Snapshot(info, Fault(FaultCode(blind.flaw), blind.detail))
         tracks = self._tracker.update(live.found.boxes, frame.image, frame.captured_s)
         if self._freeze and frame.captured_s > self._freeze.since_s:
             info = info.repeated(frame.captured_s - self._freeze.since_s)
