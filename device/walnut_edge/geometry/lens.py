@@ -43,7 +43,8 @@ class Lens:
         self._radii, self._angles = radii[rising], angles[rising]
         self._tangential, self._prism = complex(p2, p1), (complex(s1, s3), complex(s2, s4))
         matrix = np.reshape(calibration.camera_matrix.data, (3, 3))
-        self._pixels_to_plane = np.linalg.inv(matrix @ _sensor_tilt(tilt_x, tilt_y))
+        self._plane_to_pixels = matrix @ _sensor_tilt(tilt_x, tilt_y)
+        self._pixels_to_plane = np.linalg.inv(self._plane_to_pixels)
         self._tolerance = ROUND_TRIP_PX / matrix[0, 0]
         area = calibration.covered_area_px
         self._borders = _inward_lines(np.array(area, np.float32)) if area else None
@@ -63,6 +64,17 @@ class Lens:
         sideways = headings * np.sin(angles)
         return np.array([sideways.real, sideways.imag, np.cos(angles)]).T
 
+    def pixels(self, rays: Floats) -> Floats:
+        """Returns the (N, 2) pixels that see (N, 3) directions. A row is NaN beyond the model's reach."""
+        sideways = rays[:, 0] + 1j * rays[:, 1]
+        sines = np.abs(sideways)
+        angles, headings = np.arctan2(sines, rays[:, 2]), sideways * (1 / (sines + 1e-12))
+        points = headings * np.interp(angles, self._angles, self._radii, right=np.nan)
+        if self._tangential or any(self._prism):
+            points += self._decentring(angles, headings)
+        scaled = self._plane_to_pixels @ (points.real, points.imag, np.ones(len(rays)))
+        return np.asarray(scaled[:2] / scaled[2]).T
+
     def covers(self, points_px: Floats) -> NDArray[np.bool_]:
         """Returns which of (N, 2) pixels are inside the calibrated area. With none on record, all are."""
         if self._borders is None:
@@ -75,18 +87,17 @@ class Lens:
         radii = np.abs(points)
         return np.interp(radii, self._radii, self._angles, right=np.nan), points * (1 / (radii + 1e-12))
 
+    def _decentring(self, angles: Floats, headings: Points) -> Points:
+        """Returns how far tangential and thin-prism distortion move the points of these directions."""
+        squared = np.tan(angles) ** 2
+        constant = 2 * self._tangential + self._prism[0]
+        return squared * (self._tangential.conjugate() * headings**2 + constant + self._prism[1] * squared)
+
     def _remove_decentring(self, points: Points) -> Points:
         """Takes away tangential and thin-prism distortion, by iteration. Gives NaN where that fails."""
         radial = points
         for _ in range(MAX_ITERATIONS):
-            angles, headings = self._invert_radial(radial)
-            squared = np.tan(angles) ** 2
-            shift = squared * (
-                self._tangential.conjugate() * headings**2
-                + (2 * self._tangential + self._prism[0])
-                + self._prism[1] * squared
-            )
-            radial, before = points - shift, radial
+            radial, before = points - self._decentring(*self._invert_radial(radial)), radial
             unsettled = np.abs(radial - before) > self._tolerance
             if not unsettled.any():
                 break

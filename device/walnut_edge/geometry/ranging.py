@@ -39,6 +39,16 @@ MAX_CONTACT_MISS, MAX_ROUNDS = 0.18, 8
 
 
 @dataclass(frozen=True)
+class Cones:
+    """The cone in which each box's fruit is seen."""
+
+    axes: Floats  # (N, 3) unit vectors
+    sines: Floats  # (2, N) of the half-angles that the width and the height give
+    normals: Floats  # (N, 4, 3) of the planes through the left, right, top and bottom sides, pointing inwards
+    trusted: NDArray[np.bool_]  # The fit settled, inside the calibrated area.
+
+
+@dataclass(frozen=True)
 class Positions:
     """One row for each box. Distances are to the fruit's centre, and NaN where there is a reason."""
 
@@ -60,15 +70,13 @@ def locate(
 ) -> Positions:
     """Estimates each fruit's bearing, range and position, in a frame that the calibration is known to fit."""
     boxes = boxes.astype(np.float64)
-    extents_px = np.maximum(boxes[:, 2:] - boxes[:, :2], 0.01)
-    scale = lens.calibration.image_width / size_px[0]
-    # Box coordinates start at a pixel's corner, and a calibration's at its centre.
-    bearings, sines, trusted = _fit_cones(boxes[:, :2] * scale - 0.5, extents_px * scale, lens)
+    cones = fit_cones(boxes, size_px, lens)
+    bearings, sines = cones.axes, cones.sines
     # A leaf can only shorten a side, so the longer one is the better measure.
     radius_per_range = np.maximum(*sines)
 
     cut = cut_by_edge(boxes, size_px)
-    outside = ~(trusted & (radius_per_range > 0))
+    outside = ~cones.trusted
     reasons: list[NoPositionReason | None] = [
         "cut-by-edge" if is_cut else "outside-calibration" if is_outside else None
         for is_cut, is_outside in zip(cut.tolist(), outside.tolist(), strict=True)
@@ -76,7 +84,7 @@ def locate(
     unranged = cut | outside
     range_m = (settings.fruit_diameter_mm / 2000) / np.where(unranged, np.nan, radius_per_range)
 
-    side_px = np.maximum(np.maximum(*extents_px.T), 1)
+    side_px = np.maximum(np.maximum(*(boxes[:, 2:] - boxes[:, :2]).T), 1)
     size_sd = settings.fruit_diameter_sd_mm / settings.fruit_diameter_mm
     spread = np.exp(INTERVAL_SDS * np.sqrt(size_sd**2 + BOX_SD**2 + (BOX_SD_PX / side_px) ** 2))
     thin = np.minimum(*sines) < MIN_ASPECT_RATIO * radius_per_range
@@ -93,14 +101,12 @@ def locate(
     return Positions(bearings, positions_m, ranges_m, reasons, doubtful, robot_m, reachable)
 
 
-def _fit_cones(
-    corners_px: Floats, extents_px: Floats, lens: Lens
-) -> tuple[Floats, Floats, NDArray[np.bool_]]:
-    """Fits the cone in which each fruit is seen, so that it touches the sides of its box.
-
-    Returns the (N, 3) axes, the (2, N) sines of the half-angles that the width and the height give, and
-    which fits settled inside the calibrated area.
-    """
+def fit_cones(boxes: Floats, size_px: tuple[int, int], lens: Lens) -> Cones:
+    """Fits the cone in which each fruit is seen, so that it touches the sides of its box."""
+    scale = lens.calibration.image_width / size_px[0]
+    # Box coordinates start at a pixel's corner, and a calibration's at its centre.
+    corners_px = boxes[:, :2] * scale - 0.5
+    extents_px = np.maximum(boxes[:, 2:] - boxes[:, :2], 0.01) * scale
     count = len(corners_px)
     contacts = np.zeros((4, count))  # along each side from its middle, as a share of its length
     shares = CHORD_ENDS
@@ -121,7 +127,8 @@ def _fit_cones(
         contacts = np.where(unsettled, np.clip(contacts + misses, -0.5, 0.5), contacts)
         shares = CHORD_ENDS + contacts[..., None] * SIDE_DIRECTIONS
     covered = lens.covers(points_px).reshape(8, count).all(axis=0)
-    return axes[:, 0].T, (normals[:, ::2] * axes).sum(axis=0), covered & ~unsettled
+    sines = (normals[:, ::2] * axes).sum(axis=0)
+    return Cones(axes[:, 0].T, sines, normals.T, covered & ~unsettled & (np.maximum(*sines) > 0))
 
 
 def _unit_cross(a: Floats, b: Floats) -> Floats:

@@ -75,6 +75,10 @@ class LocateSettings(Table):
     track_expiry_s: float = Field(default=2.0, gt=0, le=60)
     mount: Mount | None = None
     reach: Reach | None = None
+    # The noise of one posted pose, on each axis.
+    pose_sd_mm: float = Field(default=1, ge=0, le=20)
+    pose_sd_deg: float = Field(default=0.2, ge=0, le=2)
+    max_targets: int = Field(default=4000, ge=10, le=50_000)
 
     @field_validator("fruit_diameter_sd_mm")
     @classmethod

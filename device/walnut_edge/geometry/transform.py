@@ -23,15 +23,9 @@ class Transform:
     @classmethod
     def from_xyzw(cls, translation_m: ArrayLike, rotation_xyzw: ArrayLike) -> "Transform":
         """Makes a transform from a translation and a quaternion, which is normalised."""
-        quaternion = np.asarray(rotation_xyzw, np.float64).tolist()
-        length = math.hypot(*quaternion)
-        x, y, z, w = (part / length for part in quaternion)
-        rotation = [
-            [1 - 2 * (y * y + z * z), 2 * (x * y - z * w), 2 * (x * z + y * w)],
-            [2 * (x * y + z * w), 1 - 2 * (x * x + z * z), 2 * (y * z - x * w)],
-            [2 * (x * z - y * w), 2 * (y * z + x * w), 1 - 2 * (x * x + y * y)],
-        ]
-        return cls(np.array(rotation), np.array(translation_m, np.float64))
+        return cls(
+            rotation_matrices(np.asarray(rotation_xyzw, np.float64)), np.array(translation_m, np.float64)
+        )
 
     @classmethod
     def from_rotation_vector(cls, translation_m: ArrayLike, rotation_rad: ArrayLike) -> "Transform":
@@ -77,3 +71,15 @@ class Transform:
         turn_rad = (self.inverse() @ other).rotation_vector_rad
         turned = self @ Transform.from_rotation_vector((0, 0, 0), share * turn_rad)
         return Transform(turned.rotation, (1 - share) * self.translation_m + share * other.translation_m)
+
+
+def rotation_matrices(quaternions_xyzw: Floats) -> Floats:
+    """Turns one quaternion, or (N, 4) of them, into matrices. They need not be of unit length."""
+    x, y, z, w = quaternions_xyzw.T
+    scale = 2 / (x * x + y * y + z * z + w * w)
+    columns = [
+        [1 - scale * (y * y + z * z), scale * (x * y + z * w), scale * (x * z - y * w)],
+        [scale * (x * y - z * w), 1 - scale * (x * x + z * z), scale * (y * z + x * w)],
+        [scale * (x * z + y * w), scale * (y * z - x * w), 1 - scale * (x * x + y * y)],
+    ]
+    return np.array(columns).T

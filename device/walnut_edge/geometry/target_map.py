@@ -1,0 +1,324 @@
+"""The lasting map of fruit in the robot's base frame. Each frame is checked, matched and then measured.
+
+A box that matches no target starts a tentative one. That is listed only once it has been seen a few times
+and is known not to be an old target that has come back into view.
+"""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from walnut_edge.geometry import viewpoints
+from walnut_edge.geometry.agreement import AgreementCheck
+from walnut_edge.geometry.settings import LocateSettings
+from walnut_edge.geometry.sightings import CameraState, Indices, Mask, Sightings, lengths, squared_lengths
+from walnut_edge.geometry.target_matching import Expected, Pairs, match, pair_by_track, pair_nearby, recognise
+from walnut_edge.geometry.targets import (
+    FREE,
+    MISSING_AFTER_S,
+    NO_TRACK,
+    TARGET,
+    TENTATIVE,
+    State,
+    TargetTable,
+    rows_with_id,
+)
+from walnut_edge.geometry.transform import Floats
+from walnut_edge.geometry.triangulation import MIN_RANGE_M, refine_spheres
+
+# Given (N, 3) offsets from the camera and (N,) radii, it says which fruit the frame should have found.
+InView = Callable[[Floats, Floats], Mask]
+
+MIN_SIGHTINGS = 3
+RECENT_S = 0.3
+MAX_FRAME_S = 0.25  # One frame counts for no longer than this.
+TENTATIVE_EXPIRY_S = 1.0
+# A tentative target that may be an old one waits this long for proof, and then gets an id of its own.
+UNDECIDED_S = 3.0
+RECOGNISE_EVERY_S = 0.2
+SWAY_MEMORY_S = 3.0
+# A new fruit is taken to sway this much until it has been watched for about this long.
+UNSEEN_SWAY_M, UNSEEN_SWAY_S = 0.004, 0.3
+# Further than this from every known viewpoint, a leaf may hide a fruit, so its absence counts for less.
+FAMILIAR, UNFAMILIAR_RATE = 0.15, 0.3
+# A sphere that is this many times larger or smaller than the usual fruit is not one, or has wrong poses.
+MAX_SIZE_RATIO = 2.0
+# Targets are looked for this far outside the field of view, and only while they span this angle.
+VIEW_MARGIN_RAD, MIN_SINE = 0.15, 0.003
+
+
+class TargetMap:
+    """It is not thread-safe, and reads no clock."""
+
+    def __init__(self, settings: LocateSettings, half_field_rad: float) -> None:
+        self._settings = settings
+        self._least_cosine = math.cos(min(half_field_rad + VIEW_MARGIN_RAD, math.pi))
+        self._next_id = 1
+        self._time_s = self._recognised_s = -math.inf
+        self.moves = 0  # how often the map has been begun again because the platform moved
+        self.clear()
+
+    def clear(self) -> None:
+        self._table: TargetTable = np.zeros(0, TARGET)
+        self._viewpoints = np.zeros((0, viewpoints.MAX_VIEWPOINTS, viewpoints.COLUMNS))
+        self._agreement = AgreementCheck()
+
+    def listed(self) -> TargetTable:
+        """Returns a copy of the targets that have ids."""
+        table = self._table
+        sizes = table["sphere_m"][:, 3] / (self._settings.fruit_diameter_mm / 2000)
+        targets = table.compress((table["id"] > 0) & (sizes < MAX_SIZE_RATIO) & (sizes > 1 / MAX_SIZE_RATIO))
+        # If the fruit in view are off together, the platform may be moving, and the rest are off too.
+        drift_m = self._agreement.drift_m
+        targets["covariance_m2"][:, :3, :3] += np.outer(drift_m, drift_m)
+        return targets
+
+    def report(self, target_id: int, state: State, time_s: float) -> TargetTable:
+        """Records a controller's report. Returns a copy of the target, which is empty if there is none."""
+        table = self._table
+        rows = rows_with_id(table, target_id)
+        # A pick that is reported twice, as after a lost reply, is one attempt.
+        repeated = (state == State.PICKED) & (table["reported"][rows] == State.PICKED)
+        table["attempts"][rows] += (state != State.OPEN) & ~repeated
+        table["reported"][rows], table["reported_s"][rows], table["absent_s"][rows] = state, time_s, 0
+        return table[rows]
+
+    def update(self, sightings: Sightings, camera: CameraState, in_view: InView) -> bool:
+        """Takes one frame. Returns False if it disagrees with the map, which then learns nothing from it."""
+        duration_s = min(max(camera.time_s - self._time_s, 1e-3), MAX_FRAME_S)
+        self._time_s = camera.time_s
+        expected = self._expect(camera, max(RECENT_S, 2.5 * duration_s))
+        tracked = pair_by_track(expected, sightings)
+        tracked = tracked.select(sightings.whole[tracked.boxes])
+        familiar = np.zeros(len(expected.rows), np.bool_)
+        if not len(tracked):
+            familiar = self._absence_rates(expected, ~familiar, camera, in_view) == 1
+        verdict = self._agreement.check(expected, sightings, tracked, familiar, duration_s)
+        if verdict.moved:
+            self._begin_again(expected, tracked, sightings, camera)
+        if verdict.moved or not verdict.agrees:
+            return False
+
+        pairs = match(expected, sightings, verdict.shift_m, camera.time_s)
+        self._count_absences(expected, sightings, pairs, camera, in_view, duration_s)
+        self._mark_seen(expected, sightings, pairs, camera, duration_s)
+        pairs_rows, unmatched = expected.rows[pairs.targets], sightings.whole.copy()
+        unmatched[pairs.boxes] = False
+        new_rows, new_boxes = self._start_targets(expected, sightings, unmatched, camera)
+        measurable = sightings.whole[pairs.boxes] & (self._table["reported"][pairs_rows] != State.PICKED)
+        rows = np.concatenate([pairs_rows[measurable], new_rows])
+        self._measure(
+            rows, sightings, np.concatenate([pairs.boxes[measurable], new_boxes]), camera, duration_s
+        )
+        self._settle_identities(expected, camera)
+        return True
+
+    def _expect(self, camera: CameraState, recent_s: float) -> Expected:
+        table = self._table
+        stale = (table["id"] == TENTATIVE) & (camera.time_s - table["last_seen_s"] > TENTATIVE_EXPIRY_S)
+        self._free(np.flatnonzero(stale))
+        spheres_m = np.ascontiguousarray(table["sphere_m"].T)
+        offsets_m = spheres_m[:3] - camera.pose.translation_m[:, None]
+        ranges_m = np.sqrt((offsets_m * offsets_m).sum(axis=0))
+        ahead = camera.pose.rotation[:, 2] @ offsets_m > self._least_cosine * ranges_m
+        # A free row has no radius, so it is left out here.
+        rows = np.flatnonzero(ahead & (spheres_m[3] > MIN_SINE * ranges_m) & (ranges_m > MIN_RANGE_M))
+        return Expected.of(rows, table.take(rows), camera, recent_s)
+
+    def _absence_rates(
+        self, expected: Expected, unseen: Mask, camera: CameraState, in_view: InView
+    ) -> Floats:
+        """Returns how much it counts against each target that this frame does not show it, from 0 to 1."""
+        targets, rates = expected.targets, np.zeros(len(unseen))
+        present = (
+            (targets["id"] > 0)
+            & (targets["reported"] != State.PICKED)
+            & (targets["absent_s"] < MISSING_AFTER_S)
+        )
+        if len(which := np.flatnonzero(unseen & present)):
+            which = which[in_view(expected.offsets_m[which], expected.radii_m[which])]
+            centres_m, origin_m = targets["sphere_m"][which, :3], camera.pose.translation_m
+            apart = viewpoints.separations(self._viewpoints[expected.rows[which]], centres_m, origin_m)
+            rates[which] = np.where(apart.min(axis=1) < FAMILIAR, 1, UNFAMILIAR_RATE)
+        return rates
+
+    def _count_absences(
+        self,
+        expected: Expected,
+        sightings: Sightings,
+        pairs: Pairs,
+        camera: CameraState,
+        in_view: InView,
+        duration_s: float,
+    ) -> None:
+        unseen = np.ones(len(expected.rows), np.bool_)
+        unseen[pairs.targets] = False
+        rates = self._absence_rates(expected, unseen, camera, in_view)
+        if not rates.any():
+            return
+        # A box on the line of sight excuses a target, unless it is a listed fruit that is further away.
+        box_ranges_m = np.zeros(len(sightings))
+        box_ranges_m[pairs.boxes] = (expected.ranges_m * (expected.targets["id"] > 0))[pairs.targets]
+        near = pair_nearby(expected, sightings, 1.2 * expected.radii_m * (rates > 0))
+        rates[near.targets[box_ranges_m[near.boxes] < expected.ranges_m[near.targets]]] = 0
+        self._table["absent_s"][expected.rows] += rates * duration_s
+
+    def _mark_seen(
+        self, expected: Expected, sightings: Sightings, pairs: Pairs, camera: CameraState, duration_s: float
+    ) -> None:
+        """Records the sightings of matched targets, and how far they have swung."""
+        table, rows, boxes = self._table, expected.rows[pairs.targets], pairs.boxes
+        swings_m = expected.swings_m(pairs.targets, sightings.bearings[boxes])
+        table["swing_m"][rows], table["track_id"][rows] = swings_m, sightings.track_ids[boxes]
+        table["last_seen_s"][rows], table["absent_s"][rows] = camera.time_s, 0
+        table["sightings"][rows] += 1
+
+        offsets_m, radii_m = expected.offsets_m[pairs.targets], expected.radii_m[pairs.targets, None]
+        spans_m = np.abs(sightings.planes[boxes] @ offsets_m[:, :, None])[:, :, 0]
+        # A leaf moves a box's middle by as much as it takes from half its size, and that is not sway.
+        unexplained_m = np.maximum(spans_m[:, :2] - np.abs(radii_m - spans_m[:, 2:]), 0)
+        noise_m2 = camera.position_variance_m2 + camera.angle_variance_rad2 * squared_lengths(offsets_m)
+        excess_m2 = squared_lengths(unexplained_m) - noise_m2
+        durations_s = duration_s * sightings.whole[boxes]
+        watched_s = table["watched_s"][rows] = table["watched_s"][rows] + durations_s
+        shares = durations_s / np.minimum(watched_s, SWAY_MEMORY_S)
+        table["swing_variance_m2"][rows] += shares * (excess_m2 - table["swing_variance_m2"][rows])
+        table["score"][rows] += shares * (sightings.scores[boxes] - table["score"][rows])
+
+    def _start_targets(
+        self, expected: Expected, sightings: Sightings, unmatched: Mask, camera: CameraState
+    ) -> tuple[Indices, Indices]:
+        """Starts a tentative target for each of these boxes. Returns the new rows, and their boxes."""
+        if unmatched.any():
+            # A box that lost a close contest for a target is that target's or a rival's, and not a new fruit.
+            contested = pair_nearby(expected, sightings, 0.6 * expected.radii_m * expected.recent)
+            unmatched[contested.boxes] = False
+        boxes = np.flatnonzero(unmatched)
+        if not len(boxes):
+            return boxes, boxes
+        rows = self._allocate(len(boxes))
+        self._place_by_size(rows, sightings, boxes[: len(rows)], camera)
+        self._table["id"][rows], self._table["first_seen_s"][rows] = TENTATIVE, camera.time_s
+        return rows, boxes[: len(rows)]
+
+    def _place_by_size(
+        self, rows: Indices, sightings: Sightings, boxes: Indices, camera: CameraState
+    ) -> None:
+        """Puts targets where fruit of the usual size would give these boxes, with no viewpoint yet."""
+        table, radius_m = self._table, self._settings.fruit_diameter_mm / 2000
+        offsets_m = sightings.bearings[boxes] * (radius_m / sightings.sines[boxes, None])
+        table["sphere_m"][rows, :3], table["sphere_m"][rows, 3] = (
+            camera.pose.translation_m + offsets_m,
+            radius_m,
+        )
+        table["track_id"][rows], table["score"][rows] = sightings.track_ids[boxes], sightings.scores[boxes]
+        table["last_seen_s"][rows], table["watched_s"][rows] = camera.time_s, 1e-3
+        table["sightings"][rows] += 1
+        table["swing_m"][rows] = table["swing_variance_m2"][rows] = self._viewpoints[rows] = 0
+
+    def _measure(
+        self, rows: Indices, sightings: Sightings, boxes: Indices, camera: CameraState, duration_s: float
+    ) -> None:
+        """Adds each box to its target's viewpoints, and fits the target again."""
+        if not len(rows):
+            return
+        table, origin_m, fruit = self._table, camera.pose.translation_m, np.arange(len(rows))
+        before_m, pooled = table["sphere_m"][rows], self._viewpoints[rows]
+        additions = viewpoints.summarise(
+            sightings.planes[boxes],
+            before_m[:, :3] - origin_m,
+            sightings.sines[boxes],
+            sightings.scores[boxes],
+            camera,
+            duration_s,
+        )
+        newest = viewpoints.pool(pooled, additions, before_m[:, :3], origin_m)
+        unseen_m2 = UNSEEN_SWAY_M**2 / (1 + (table["watched_s"][rows] / UNSEEN_SWAY_S) ** 2)
+        sway_m2 = np.maximum(table["swing_variance_m2"][rows], 0) + unseen_m2
+        spheres = refine_spheres(pooled, before_m, sway_m2, camera.time_s, camera.latency, self._settings)
+        self._viewpoints[rows] = pooled
+        table["sphere_m"][rows], table["covariance_m2"][rows] = spheres.states_m, spheres.covariances_m2
+        offsets_m = spheres.states_m[:, :3] - origin_m
+        table["swing_m"][rows] = sightings.bearings[boxes] * lengths(offsets_m)[:, None] - offsets_m
+        scores = pooled[:, :, viewpoints.SCORE] / np.maximum(pooled[:, :, viewpoints.WEIGHT], 1e-9)
+        clearest = (spheres.visible_shares * scores).argmax(axis=1)
+        table["visible_share"][rows] = spheres.visible_shares[fruit, newest]
+        table["best_visible_share"][rows] = spheres.visible_shares.max(axis=1)
+        table["clearest_direction"][rows] = -spheres.directions[fruit, clearest]
+
+    def _settle_identities(self, expected: Expected, camera: CameraState) -> None:
+        """Joins targets that prove to be one fruit, and gives ids to tentative ones that prove to be new."""
+        table, rows = self._table, expected.rows
+        seen = table["last_seen_s"][rows] == camera.time_s
+        counts = table["sightings"][rows]
+        tentative = table["id"][rows] == TENTATIVE
+        due = camera.time_s - self._recognised_s >= RECOGNISE_EVERY_S
+        if not (due or (seen & tentative & (counts == MIN_SIGHTINGS)).any()):
+            return
+        self._recognised_s = camera.time_s
+        young = rows[seen & (counts >= MIN_SIGHTINGS) & (table["reported"][rows] != State.PICKED)]
+        old = rows[~seen & (table["id"][rows] > 0)]
+        undecided = np.zeros(len(young), np.bool_)
+        if len(old) and len(young):
+            same, undecided = recognise(table.take(young), table.take(old))
+            for kept, dropped in zip(old[same.targets], young[same.boxes], strict=True):
+                self._join(kept, dropped)
+        waited = table["watched_s"][young] > UNDECIDED_S
+        new = young[(table["id"][young] == TENTATIVE) & (waited | ~undecided)]
+        table["id"][new] = np.arange(self._next_id, self._next_id + len(new))
+        self._next_id += len(new)
+
+    def _join(self, old_row: int, young_row: int) -> None:
+        """Gives an old target the sightings of a young one, whose id then leads to the old one."""
+        old, young = self._table[old_row], self._table[young_row]
+        if np.trace(young["covariance_m2"]) < np.trace(old["covariance_m2"]):
+            old["sphere_m"], old["covariance_m2"] = young["sphere_m"], young["covariance_m2"]
+        old["swing_m"] = young["swing_m"]
+        old["swing_variance_m2"] = max(old["swing_variance_m2"], young["swing_variance_m2"])
+        old["track_id"], old["last_seen_s"], old["absent_s"] = young["track_id"], young["last_seen_s"], 0
+        for field in ("sightings", "attempts", "watched_s"):
+            old[field] += young[field]
+        if young["id"] > 0:
+            old["former_id"] = young["id"]
+        if young["reported_s"] > old["reported_s"]:
+            old["reported"], old["reported_s"] = young["reported"], young["reported_s"]
+        both = self._viewpoints[old_row], self._viewpoints[young_row]
+        self._viewpoints[old_row] = viewpoints.combine(*both, old["sphere_m"][:3])
+        self._free(np.array([young_row]))
+
+    def _begin_again(
+        self, expected: Expected, tracked: Pairs, sightings: Sightings, camera: CameraState
+    ) -> None:
+        """Forgets what a move of the platform has made wrong. Fruit that stayed in view keep their ids."""
+        rows = expected.rows[tracked.targets]
+        if len(tracked) == 1:  # One fruit that has moved says nothing of the rest.
+            self._table["track_id"][rows] = NO_TRACK
+            return
+        self.moves += 1
+        self._free(np.setdiff1d(np.arange(len(self._table)), rows))
+        self._place_by_size(rows, sightings, tracked.boxes, camera)
+        self._measure(rows, sightings, tracked.boxes, camera, 1e-3)
+
+    def _allocate(self, count: int) -> Indices:
+        """Returns up to `count` free rows. A full map forgets fruit that are gone, and then the oldest."""
+        free = np.flatnonzero(self._table["id"] == FREE)
+        size, limit = len(self._table), self._settings.max_targets
+        if len(free) < count and size < limit:
+            added = min(max(count, size // 2, 64), limit - size)
+            self._table = np.concatenate([self._table, np.zeros(added, TARGET)])
+            self._viewpoints = np.pad(self._viewpoints, ((0, added), (0, 0), (0, 0)))
+            free = np.concatenate([free, np.arange(size, size + added)])
+        if len(free) < count:
+            table = self._table
+            rows = np.flatnonzero((table["id"] != FREE) & (self._time_s - table["last_seen_s"] > RECENT_S))
+            gone = (table["reported"][rows] == State.PICKED) | (table["absent_s"][rows] >= MISSING_AFTER_S)
+            # Freeing a hundredth at once spares the next frames this sort.
+            oldest = rows[np.lexsort((table["last_seen_s"][rows], ~gone))][: count - len(free) + limit // 100]
+            self._free(oldest)
+            free = np.concatenate([free, oldest])
+        return free[:count]
+
+    def _free(self, rows: Indices) -> None:
+        if len(rows):
+            self._table[rows] = np.zeros(1, TARGET)

@@ -1,0 +1,150 @@
+"""Decides which box shows which target. In doubt it pairs nothing, so that no id passes to a neighbour."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from walnut_edge.geometry.sightings import CameraState, Indices, Mask, Sightings, lengths, squared_lengths
+from walnut_edge.geometry.targets import State, TargetTable, sway_m
+from walnut_edge.geometry.transform import Floats
+
+# How far a box may be from where its target is expected, in radii. Two touching fruit are two radii apart.
+SAME_TRACK_GATE, RECENT_GATE, RETURN_GATE, PICKED_GATE = 1.3, 0.8, 0.7, 0.3
+# A target that is less sure than this, in radii, is recognised only once the new box has been located.
+MAX_RETURN_SD = 0.4
+# A box may be this much larger or smaller than expected, as a log ratio. Leaves only make it smaller.
+LARGER_GATE, SMALLER_GATE, PICKED_SIZE_GATE = 0.45, 0.9, 0.1
+# A pair stands only if every rival for its box or its target costs this much more.
+MARGIN = 0.25
+RETURN_COST = 0.3  # favours a target that was seen a moment ago
+# Two spheres are one fruit within this squared Mahalanobis distance, if no rival is within the margin.
+SAME_FRUIT, SAME_FRUIT_MARGIN, OTHER_FRUIT = 12.0, 6.0, 20.0
+# From another side, other parts of a fruit are hidden, which moves it by this share of its radius.
+OTHER_SIDE_SD = 0.2
+
+
+@dataclass(frozen=True)
+class Expected:
+    """The targets that may be in view, as the camera should see them."""
+
+    rows: Indices  # in the map's table
+    targets: TargetTable  # a copy of those rows
+    offsets_m: Floats  # (M, 3) from the camera
+    ranges_m: Floats
+    bearings: Floats
+    lateral_sd_m: Floats  # of the position across the line of sight, with the doubt in the frame's time
+    recent: Mask  # It was seen a moment ago.
+
+    @classmethod
+    def of(cls, rows: Indices, targets: TargetTable, camera: CameraState, recent_s: float) -> "Expected":
+        offsets_m = targets["sphere_m"][:, :3] - camera.pose.translation_m
+        ranges_m = lengths(offsets_m)
+        bearings = offsets_m / ranges_m[:, None]
+        covariances = targets["covariance_m2"][:, :3, :3]
+        along_m2 = np.einsum("ni,nij,nj->n", bearings, covariances, bearings)
+        timing_m2 = squared_lengths(camera.sweep_m_s(offsets_m)) * camera.latency.sd_s**2
+        lateral_sd_m = np.sqrt(np.abs(np.einsum("nii->n", covariances) - along_m2) + timing_m2)
+        recent = camera.time_s - targets["last_seen_s"] <= recent_s
+        return cls(rows, targets, offsets_m, ranges_m, bearings, lateral_sd_m, recent)
+
+    @property
+    def radii_m(self) -> Floats:
+        return self.targets["sphere_m"][:, 3]
+
+    def swings_m(self, targets: Indices, bearings: Floats) -> Floats:
+        """Returns how far these targets must be from their centres to be seen in these directions."""
+        return np.asarray(bearings * self.ranges_m[targets, None] - self.offsets_m[targets])
+
+
+@dataclass(frozen=True)
+class Pairs:
+    targets: Indices  # rows of `Expected`
+    boxes: Indices  # rows of `Sightings`
+
+    def __len__(self) -> int:
+        return len(self.boxes)
+
+    def select(self, which: Mask) -> "Pairs":
+        return Pairs(self.targets[which], self.boxes[which])
+
+
+def pair_by_track(expected: Expected, sightings: Sightings) -> Pairs:
+    """Pairs targets with the boxes that the tracker, which knows nothing of poses, says are theirs."""
+    if not len(sightings):
+        return Pairs(np.empty(0, np.intp), np.empty(0, np.intp))
+    order = sightings.track_ids.argsort()
+    wanted = expected.targets["track_id"]
+    boxes = order[np.minimum(sightings.track_ids[order].searchsorted(wanted), len(order) - 1)]
+    targets = np.flatnonzero(sightings.track_ids[boxes] == wanted)
+    return Pairs(targets, boxes[targets])
+
+
+def pair_nearby(expected: Expected, sightings: Sightings, reach_m: Floats) -> Pairs:
+    """Lists every box that is within its target's `reach_m` of the line of sight to that target."""
+    least_cosines = 1 - (reach_m / expected.ranges_m) ** 2 / 2
+    return Pairs(*np.nonzero(expected.bearings @ sightings.bearings.T > least_cosines[:, None]))
+
+
+def match(expected: Expected, sightings: Sightings, shift_m: Floats, time_s: float) -> Pairs:
+    """Pairs boxes with targets. `shift_m` is how far all the fruit have swung since they were last seen."""
+    targets, radii_m = expected.targets, expected.radii_m
+    sways_m = sway_m(targets["swing_variance_m2"])
+    # However well it is followed from frame to frame, a box may not wander off to the next fruit.
+    near = pair_nearby(expected, sightings, 1.3 * radii_m + 1.5 * sways_m + 2 * expected.lateral_sd_m)
+    rows, boxes = near.targets, near.boxes
+    recent, radii_m = expected.recent[rows], radii_m[rows]
+    misses_m = expected.swings_m(rows, sightings.bearings[boxes])
+    misses_m -= (targets["swing_m"][rows] + shift_m) * recent[:, None]
+    same_track = targets["track_id"][rows] == sightings.track_ids[boxes]
+    gates = np.where(recent, np.where(same_track, SAME_TRACK_GATE, RECENT_GATE), RETURN_GATE)
+    growth = np.log(sightings.sines[boxes] * expected.ranges_m[rows] / radii_m)
+    size_gates = np.where(growth > 0, LARGER_GATE, SMALLER_GATE)
+    # A fruit that shows where one was picked is most likely the one behind it.
+    picked = ((targets["reported"] == State.PICKED) & (targets["reported_s"] < time_s))[rows]
+    gates[picked], size_gates[picked] = PICKED_GATE, PICKED_SIZE_GATE
+    costs = squared_lengths(misses_m) / (gates * radii_m) ** 2 + (growth / size_gates) ** 2
+    sure = recent | (np.hypot(expected.lateral_sd_m, sways_m)[rows] < MAX_RETURN_SD * radii_m)
+    allowed = sure & (costs < 1)
+    costs += RETURN_COST * ~recent
+    return near.select(allowed & _beats_rivals(costs, rows, MARGIN) & _beats_rivals(costs, boxes, MARGIN))
+
+
+def recognise(young: TargetTable, old: TargetTable) -> tuple[Pairs, Mask]:
+    """Finds which young targets are old ones seen again, by their spheres.
+
+    Returns the pairs, with rows of `old` as targets and rows of `young` as boxes, and which young targets
+    may yet prove to be old ones.
+    """
+    apart_m = old["sphere_m"][:, None] - young["sphere_m"]
+    old_m2, young_m2 = (np.einsum("nii->n", each["covariance_m2"]) for each in (old, young))
+    slack_m2 = (OTHER_SIDE_SD * old["sphere_m"][:, 3]) ** 2
+    within = squared_lengths(apart_m) < OTHER_FRUIT * ((old_m2 + slack_m2)[:, None] + young_m2)
+    # Two that were ever seen together are two fruit.
+    olds, youngs = np.nonzero(within & (old["last_seen_s"][:, None] < young["first_seen_s"]))
+    covariances = old["covariance_m2"][olds] + young["covariance_m2"][youngs]
+    covariances += slack_m2[olds, None, None] * np.eye(4)
+    apart_m = apart_m[olds, youngs]
+    distances = np.einsum("ni,ni->n", apart_m, np.linalg.solve(covariances, apart_m[:, :, None])[:, :, 0])
+    undecided = np.zeros(len(young), np.bool_)
+    undecided[youngs[distances < OTHER_FRUIT]] = True
+    # The pair must be sure enough to tell a fruit from one that touches it. Only depth may be vague,
+    # and not even that where a fruit has gone, because the one behind it then shows.
+    spreads_m = np.sqrt(np.linalg.eigvalsh(covariances[:, :3, :3]))
+    gone = (old["reported"] == State.PICKED)[olds]
+    sure = np.where(gone, spreads_m[:, 2], spreads_m[:, 1]) < MAX_RETURN_SD * old["sphere_m"][olds, 3]
+    alone = _beats_rivals(distances, olds, SAME_FRUIT_MARGIN) & _beats_rivals(
+        distances, youngs, SAME_FRUIT_MARGIN
+    )
+    return Pairs(olds, youngs).select(sure & alone & (distances < SAME_FRUIT)), undecided
+
+
+def _beats_rivals(costs: Floats, groups: Indices, margin: float) -> Mask:
+    """Returns which costs are less, by `margin`, than every other in their group."""
+    order = np.lexsort((costs, groups))
+    ordered, continues = costs[order], groups[order][1:] == groups[order][:-1]
+    wins = np.ones(len(costs), np.bool_)
+    wins[1:] = ~continues
+    wins[:-1] &= ~continues | (ordered[1:] - ordered[:-1] >= margin)
+    result = np.empty_like(wins)
+    result[order] = wins
+    return result
