@@ -20,6 +20,10 @@ log = logging.getLogger(__name__)
 PLAUSIBLE_AGE_S = 60.0
 # Uncompressed frames any larger than this do not fit through USB 2 at 30 fps.
 MAX_UNCOMPRESSED_PIXELS = 640 * 480
+# By default the camera gives its nearest size to the first of these at which it keeps nearly its rate.
+# The processor decodes every frame, so larger sizes must be asked for.
+USUAL_SIZES_PX = ((1920, 1080), (1280, 720), (640, 360))
+USUAL_FPS, MIN_RATE_SHARE = 30, 0.8
 # Video4Linux's exposure modes, and its unit of exposure time.
 MANUAL_EXPOSURE, AUTOMATIC_EXPOSURE = 1, 3
 EXPOSURE_STEP_US = 100
@@ -72,13 +76,16 @@ class UsbCamera(FrameSource):
 
     def _configure(self, capture: cv2.VideoCapture) -> None:
         """Sets the format, size and rate, in that order, because each limits the choice of the next."""
-        width_px, height_px = self._settings.size_px()
-        if width_px * height_px > MAX_UNCOMPRESSED_PIXELS:
-            # OpenCV falls back on a format that the camera has.
-            capture.set(cv2.CAP_PROP_FOURCC, cv2.VideoWriter.fourcc(*"MJPG"))
-        capture.set(cv2.CAP_PROP_FRAME_WIDTH, width_px)
-        capture.set(cv2.CAP_PROP_FRAME_HEIGHT, height_px)
-        capture.set(cv2.CAP_PROP_FPS, self._settings.camera_fps)
+        settings = self._settings
+        for width_px, height_px in USUAL_SIZES_PX if settings.uses_own_size else [settings.size_px()]:
+            if width_px * height_px > MAX_UNCOMPRESSED_PIXELS:
+                # OpenCV falls back on a format that the camera has.
+                capture.set(cv2.CAP_PROP_FOURCC, cv2.VideoWriter.fourcc(*"MJPG"))
+            capture.set(cv2.CAP_PROP_FRAME_WIDTH, width_px)
+            capture.set(cv2.CAP_PROP_FRAME_HEIGHT, height_px)
+            capture.set(cv2.CAP_PROP_FPS, settings.camera_fps)
+            if not 0 < capture.get(cv2.CAP_PROP_FPS) < MIN_RATE_SHARE * min(settings.camera_fps, USUAL_FPS):
+                break
         # OpenCV reads -1 from a control that the camera lacks.
         if capture.get(cv2.CAP_PROP_EXPOSURE) >= 0:
             self.exposure = self.exposure or Exposure(self._settings.exposure_us)

@@ -111,6 +111,19 @@ def test_a_usb_camera_is_asked_for_mjpeg_before_a_large_size(monkeypatch, width_
     assert frame.image[-1, -1, 0] == 255
 
 
+@pytest.mark.parametrize(("slow_from_px", "width_px"), [(4000, 1920), (1920, 1280), (1280, 640)])
+def test_a_usb_camera_gives_its_largest_size_that_keeps_the_rate(monkeypatch, slow_from_px, width_px):
+    asked = {}
+
+    def get(name):
+        return (5 if asked[cv2.CAP_PROP_FRAME_WIDTH] >= slow_from_px else 30) * (name == cv2.CAP_PROP_FPS)
+
+    capture = Mock(read=lambda: (True, flat(0)), get=get, set=asked.__setitem__)
+    monkeypatch.setattr(cv2, "VideoCapture", lambda *_: capture)
+    next(choose_source("/dev/video0", CaptureSettings()).frames())
+    assert asked[cv2.CAP_PROP_FRAME_WIDTH] == width_px
+
+
 def test_ticks_keep_time_and_never_burst(monkeypatch):
     class Clock:
         now_s = 0.0
