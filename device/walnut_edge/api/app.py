@@ -15,12 +15,14 @@ from walnut_edge.api.limits import ConcurrencyLimit, LimitedResponse, while_conn
 from walnut_edge.api.openapi import UPLOAD_BODY, add_reference, content, problems
 from walnut_edge.api.pacing import PacingMiddleware
 from walnut_edge.api.pages import add_pages
+from walnut_edge.api.pose_routes import add_pose_routes
 from walnut_edge.api.preview import PreviewEncoder, View
 from walnut_edge.api.problems import Problem, RequestCode, add_error_handlers
 from walnut_edge.api.schemas import Health, LiveResult, Preview, StatusBody, UploadResult, image_size
 from walnut_edge.api.settings import ApiSettings
 from walnut_edge.api.settings_routes import add_settings_routes
 from walnut_edge.api.simulator import add_simulator_routes
+from walnut_edge.api.target_routes import add_target_routes
 from walnut_edge.api.uploads import UploadHandler
 from walnut_edge.common.board import temperature_c
 from walnut_edge.common.settings import Table
@@ -94,6 +96,8 @@ def create_app(pipeline: Pipeline, settings: ApiSettings) -> FastAPI:
     _add_result_routes(app, pipeline, settings)
     _add_picture_routes(app, pipeline, settings)
     _add_health_routes(app, pipeline, settings)
+    add_pose_routes(app, pipeline)
+    add_target_routes(app, pipeline, settings.max_age_ms)
     add_settings_routes(app, pipeline)
     add_simulator_routes(app, pipeline, settings.mount)
     add_pages(app)

@@ -8,6 +8,8 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from walnut_edge.api.access import PROBES
 
+POSE_REQUESTS_PER_S = 1100
+
 
 class TokenBucket:
     """Allows `per_s` events a second, after a burst of one second's worth."""
@@ -23,14 +25,17 @@ class TokenBucket:
 
 
 class PacingMiddleware:
-    """Delays requests beyond a rate, in order of arrival. Probes never wait behind other requests."""
+    """Delays requests beyond a rate, in order of arrival. Probes and poses have queues of their own."""
 
     def __init__(self, app: ASGIApp, requests_per_s: float) -> None:
         self._app = app
-        self._probes, self._others = TokenBucket(requests_per_s), TokenBucket(requests_per_s)
+        self._others = TokenBucket(requests_per_s)
+        self._own = dict.fromkeys(PROBES, TokenBucket(requests_per_s))
+        # A pose with no time is dated by its arrival, so an arm that reports at 1 kHz must not be held up.
+        self._own["/v1/poses"] = TokenBucket(max(requests_per_s, POSE_REQUESTS_PER_S))
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        bucket = self._probes if scope["path"] in PROBES else self._others
+        bucket = self._own.get(scope["path"], self._others)
         if wait_s := bucket.take(time.monotonic()):
             await asyncio.sleep(wait_s)
         await self._app(scope, receive, send)

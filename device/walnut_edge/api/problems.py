@@ -31,6 +31,9 @@ class RequestCode(StrEnum):
     BUSY = "busy"
     INTERNAL_ERROR = "internal-error"
     TIMEOUT = "timeout"
+    NO_CALIBRATION = "no-calibration"
+    NO_POSES = "no-poses"
+    POSES_DISAGREE = "poses-disagree"
 
 
 REQUEST_STATUSES = {
@@ -49,6 +52,9 @@ REQUEST_STATUSES = {
     RequestCode.BUSY: 429,
     RequestCode.INTERNAL_ERROR: 500,
     RequestCode.TIMEOUT: 503,
+    RequestCode.NO_CALIBRATION: 503,
+    RequestCode.NO_POSES: 503,
+    RequestCode.POSES_DISAGREE: 503,
 }
 FAULT_STATUS = 503  # for every fault of the pipeline
 

@@ -10,10 +10,12 @@ from walnut_edge.detect.live import LiveDetector
 from walnut_edge.detect.plan import SearchPlan
 from walnut_edge.geometry.calibration import CalibrationError, load_calibration
 from walnut_edge.geometry.lens import Lens
+from walnut_edge.geometry.mapper import Mapper
 from walnut_edge.geometry.ranging import locate
 from walnut_edge.imaging.measure import allow_for_near_fruit, measure_quality
 from walnut_edge.imaging.quality import NEAR_FLAWS, FreezeDetector, check_quality
 from walnut_edge.pipeline.faults import Fault, FaultCode
+from walnut_edge.pipeline.map_feed import frame_boxes
 from walnut_edge.pipeline.settings import AnalysisSettings
 from walnut_edge.pipeline.snapshot import FrameInfo, FrameResult, Snapshot
 from walnut_edge.track.tracker import Tracker
@@ -28,6 +30,7 @@ class FrameAnalyser:
         )
         self.threshold = settings.threshold or detector.info.threshold  # Any thread may change it.
         self._lens = Lens(self.calibration) if self.calibration else None
+        self.mapper = Mapper(self._lens, settings.locate)
         self._live = LiveDetector(detector, settings.max_age_ms)
         self._settings = settings
         self._tracker = Tracker(settings.locate.track_expiry_s)
@@ -66,7 +69,7 @@ class FrameAnalyser:
         return Snapshot(info, FrameResult(live.found, tracks, None, live.coverage, live.plan))
 
     def locate_and_map(self, snapshot: Snapshot) -> Snapshot:
-        """Adds the fruit's positions. It reads no pixels, so a replay can give it stored boxes."""
+        """Locates and maps the fruit. It reads no pixels, so a replay can give it stored boxes."""
         info, result = snapshot.info, snapshot.outcome
         if not (self._lens and info and isinstance(result, FrameResult)):
             return snapshot
@@ -74,4 +77,6 @@ class FrameAnalyser:
         positions = locate(found.boxes, found.scores, size_px, self._lens, self._settings.locate)
         # A track may cast doubt on a position, but it never changes a distance.
         positions = replace(positions, doubtful=positions.doubtful | result.tracks.shrunk)
-        return Snapshot(info, replace(result, positions=positions))
+        result = replace(result, positions=positions)
+        self.mapper.apply(frame_boxes(info.frame, result))
+        return Snapshot(info, result)

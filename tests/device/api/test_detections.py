@@ -167,7 +167,9 @@ def test_bad_requests_are_problems(serve):
         assert code_of(reply) == (422, "bad-parameter")
         assert query.partition("=")[0] in reply.json()["detail"]
     for path, methods in api.get("/openapi.json").json()["paths"].items():
-        assert code_of(api.request(*methods, f"{path}?frsh=true")) == (422, "bad-parameter")
+        for method in methods:
+            reply = api.request(method, f"{path.replace('{id}', '1')}?frsh=true")
+            assert code_of(reply) == (422, "bad-parameter"), (method, path)
     assert code_of(api.get("/v2")) == (404, "not-found")
     assert code_of(api.delete("/v1/status")) == (405, "method-not-allowed")
 

@@ -3,6 +3,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from walnut_edge import Detector
 from walnut_edge.api.config import Config
 from walnut_edge.capture.frame import Frame
 from walnut_edge.detect.detections import Detections
@@ -10,9 +11,9 @@ from walnut_edge.pipeline.analysis import FrameAnalyser
 
 
 @pytest.fixture
-def analyse(scene):
+def analyse(scene, monkeypatch):
     """`analyse(sizes_px, time_s)` gives the result for a frame with a nut of each size, in a row."""
-    detector, image = SimpleNamespace(), scene()
+    detector, image = Detector("gdad-fast"), scene()
     source = SimpleNamespace(focal_px=640, frozen_after_s=None)
     analyser = FrameAnalyser(source, detector, Config().pipeline_settings().analysis)
 
@@ -24,7 +25,7 @@ def analyse(scene):
         found = Detections(
             np.array(rows, np.float32), np.ones(len(rows), np.float32), np.zeros(len(rows), int)
         )
-        detector.detect = lambda *_, **__: found
+        monkeypatch.setattr(detector, "detect", lambda *_, **__: found)
         return analyser.analyse(Frame(image, time_s)).outcome
 
     return run
