@@ -25,8 +25,9 @@ WHITE_SKY_LEVEL, BLUE_SKY_LEVEL = 175, 150
 BLACK_LEVEL: Final = 20
 # A fruit is near if it scores this much and spans this share of the picture's long side. The picture is then
 # judged at the size at which that fruit is NEAR_FRUIT_PX across.
-NEAR_SCORE, NEAR_SHARE, NEAR_FRUIT_PX = 0.5, 0.25, 64
+NEAR_SCORE, NEAR_SHARE, NEAR_FRUIT_PX = 0.5, 0.25, 56
 MAX_NEAR_SHARPNESS: Final = 0.5  # Without its shading, a crisp picture could pass for noise.
+SHADING_PX: Final = 31
 CORNER_SHARE: Final = 0.012
 NOISE_ROWS, NOISE_RUN_PX = 12, 32
 # Immerkaer's kernel, which cancels edges. It is scaled so that its mean magnitude is the noise's deviation.
@@ -70,7 +71,8 @@ def measure_quality(image: NDArray[np.uint8], scale: float | None = None) -> Ima
     shown = levels[has_data]
     unblown = shown[shown < BLOWN_LEVEL]
     # Noise looks like detail. Bilinear shrinking keeps much of it, however large the picture.
-    blank_detail = math.hypot(BLANK_DETAIL, 1.3 * source_noise * max(2 * blur.LONG_SIDE_PX / source_px, 0.7))
+    noise_kept = max(2 * blur.LONG_SIDE_PX / source_px, 1 if quick else 0.7)
+    blank_detail = math.hypot(BLANK_DETAIL, 1.3 * source_noise * noise_kept)
     return ImageQuality(
         brightness=round(cv2.mean(grey)[0] if has_data.all() else float(shown.mean()), 1),
         blown_share=round(1 - unblown.size / shown.size, 3),
@@ -104,7 +106,7 @@ def allow_for_near_fruit(quality: ImageQuality, image: NDArray[np.uint8], found:
         interpolation=cv2.INTER_AREA,
     )
     # A sphere's broad shading would count as blur, so it is taken away.
-    unshaded = cv2.subtract(small, cv2.blur(small, (NEAR_FRUIT_PX // 2 - 1,) * 2), dtype=cv2.CV_32F)
+    unshaded = cv2.subtract(small, cv2.blur(small, (SHADING_PX, SHADING_PX)), dtype=cv2.CV_32F)
     sharpness = min(blur.contrast_and_sharpness(unshaded)[1], MAX_NEAR_SHARPNESS)
 
     _, samples, has_data = _sample(image, crop=False)

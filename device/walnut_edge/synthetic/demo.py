@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from walnut_edge.synthetic.camera import Camera
 from walnut_edge.synthetic.growth import Tree, grow
 from walnut_edge.synthetic.light import Light, direction
-from walnut_edge.synthetic.parts import Parts
+from walnut_edge.synthetic.parts import LEAFLET, Parts
 from walnut_edge.synthetic.raster import MIN_VISIBLE
 from walnut_edge.synthetic.scene import render
 from walnut_edge.synthetic.texture import reflectance
@@ -56,6 +56,10 @@ class DemoCanopy:
         x, y = np.meshgrid(*(np.arange(2, side, CLUSTER_SPACING) for side in (size.real, size.imag)))
         bearing = (x + rng.uniform(-1.2, 1.2, x.shape) + 1j * (y + rng.uniform(-1.2, 1.2, y.shape))).ravel()
         parts = Parts.join(grow(rng, tree, size, bearing))
+        # The demo's tree is healthy: a model may take a yellow leaflet for a nut.
+        parts.colour[(parts.kind == LEAFLET) & (parts.colour[:, 2] > 0.8 * parts.colour[:, 1])] = (
+            tree.leaf_colour
+        )
         light = Light(direction(-2.1, 0.7), direction(-1.6, 0.5), 0.9, 0.12, 0.3, sky_behind=False)
         self._scene = render(rng, parts, light, Camera(), shape, NUT_PX, oversample=1.0, defocus_px=0)
 
