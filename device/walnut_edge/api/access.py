@@ -42,8 +42,9 @@ def is_loopback(host: str) -> bool:
 class AccessMiddleware:
     """Refuses other sites' pages and, if a token is set, callers without it. Adds security headers."""
 
-    def __init__(self, app: ASGIApp, settings: AccessSettings) -> None:
+    def __init__(self, app: ASGIApp, settings: AccessSettings, login_page: str = "login.html") -> None:
         self._app = app
+        self._login_page = login_page
         self._hosts = {host.lower() for host in (settings.host, *settings.allowed_hosts)}
         self._token = settings.token.get_secret_value() if settings.token else ""
         # Browsers send a cookie to every port of a host, so the cookie must not be the token itself.
@@ -75,7 +76,7 @@ class AccessMiddleware:
         if _matches_secret(request.cookies.get(self._cookie_name, ""), self._cookie):
             return None
         if path in PAGES and "text/html" in request.headers.get("accept", ""):
-            return _ask_for_token(path)
+            return _ask_for_token(self._login_page, path)
         return (WRONG_TOKEN if scheme.lower() == "bearer" and offered else NEEDS_TOKEN).response()
 
     def _cross_site_refusal(self, request: Request) -> str | None:
@@ -102,17 +103,17 @@ class AccessMiddleware:
         # Only our own pages are accepted, so that the form cannot send a browser to another site.
         page = next((page for page in PAGES if [page] == form.get("page")), "/")
         if not _matches_secret(form.get("token", [""])[0].strip(), self._token):
-            return _ask_for_token(page, refused=True)
+            return _ask_for_token(self._login_page, page, refused=True)
         response = RedirectResponse(page, 303)
         response.set_cookie(self._cookie_name, self._cookie, COOKIE_S, httponly=True, samesite="strict")
         return response
 
 
-def _ask_for_token(page: str, refused: bool = False) -> Response:
+def _ask_for_token(template: str, page: str, refused: bool = False) -> Response:
     """Returns the sign-in form, which leads on to `page`."""
     from walnut_edge.common.templates import load_template  # Imported here to keep start-up quick.
 
-    shown = load_template("walnut_edge.api", "login.html").render(page=page, refused=refused)
+    shown = load_template("walnut_edge.api", template).render(page=page, refused=refused)
     return Response(shown, 401, {"WWW-Authenticate": "Bearer"}, "text/html")
 
 

@@ -7,7 +7,7 @@ from fastapi import FastAPI, Request, Response
 
 MEDIA_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
 FILES = {"/": "page.html", "/docs": "docs.html"} | {
-    f"/{name}": name for name in ("page.js", "picture.js", "docs.js", "dom.js", "style.css")
+    f"/{name}": name for name in ("page.js", "picture.js", "map.js", "docs.js", "dom.js", "style.css")
 }
 
 

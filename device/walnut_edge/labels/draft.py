@@ -40,24 +40,49 @@ class Draft:
     threshold: float = 0.0  # The model takes a box for fruit from this score. Lower ones are only candidates.
     scanned: tuple[Corners, ...] = (WHOLE_PICTURE,)  # where the model looked
     checked: tuple[Corners, ...] = ()  # where a person has checked every fruit
-    replaces: str = ""  # `boxes_digest` of the person's labels in another file that this began from
+    replaces: str = ""  # `boxes_digest` of the labels in another file that this began from
+    began_checked: bool = (
+        False  # Those were a person's, so a proposed box only suggests that they missed one.
+    )
 
     @property
     def is_checked(self) -> bool:
         """Whether a person has checked the whole picture."""
-        return covers(self.checked, WHOLE_PICTURE)
+        return self.began_checked or covers(self.checked, WHOLE_PICTURE)
 
     @property
     def is_touched(self) -> bool:
         """Whether it holds any of a person's work."""
-        return bool(self.checked) or any(box.status != "proposed" for box in self.boxes)
+        return self.began_checked or bool(self.checked) or any(box.status != "proposed" for box in self.boxes)
 
     def is_fruit(self, box: DraftBox) -> bool:
         """Returns the person's verdict on a box, or else the model's."""
-        return box.status == "accepted" or (box.status == "proposed" and (box.score or 0) >= self.threshold)
+        if box.status == "proposed":
+            return not self.began_checked and (box.score or 0) >= self.threshold
+        return box.status == "accepted"
+
+    def corners(self) -> NDArray[np.float64]:
+        """Returns every box's corners, as (N, 4)."""
+        return np.reshape([box.corners for box in self.boxes], (-1, 4))
+
+    def doubts(self) -> NDArray[np.float64]:
+        """Returns, for each box, a rough chance that a person would correct it."""
+        scores = np.array([box.score or 0 for box in self.boxes], np.float64)
+        chances = fruit_chances(scores, self.threshold)
+        doubts = chances if self.began_checked else np.minimum(chances, 1 - chances)
+        return np.where([box.status == "proposed" for box in self.boxes], doubts, 0.0)
 
     def accepted_boxes(self) -> list[LabelBox]:
         return [LabelBox(box.name, box.corners, box.tags) for box in self.boxes if box.status == "accepted"]
+
+
+def fruit_chances(scores: NDArray[np.floating], threshold: float) -> NDArray[np.float64]:
+    """Maps scores to rough chances of being fruit, with an even chance at the threshold.
+
+    The odds are squared, because a model gives very many faint boxes, and few of those are fruit.
+    """
+    odds_for, odds_against = (scores * (1 - threshold)) ** 2, ((1 - scores) * threshold) ** 2
+    return np.asarray(odds_for / (odds_for + odds_against + 1e-12), np.float64)
 
 
 def proposed_boxes(found: Detections, size_px: Sequence[int], classes: Sequence[str]) -> tuple[DraftBox, ...]:

@@ -4,7 +4,11 @@ Any VOC reader sees the boxes that count as fruit. What VOC has no room for is i
 pass over, so one atomic write saves everything.
 """
 
+import fcntl
 import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Final, cast, get_args
 from xml.etree.ElementTree import Element
@@ -19,6 +23,7 @@ from walnut_edge.labels.xml_file import parse_xml, read_number
 
 FORMAT: Final = "1"
 _EDGES: Final = ("xmin", "ymin", "xmax", "ymax")
+_NOT_IN_XML: Final = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 _HEAD_BYTES: Final = 1024  # <walnut> comes first, so that a draft is recognised without reading all of it.
 
 
@@ -58,12 +63,14 @@ def read_draft(picture: Path) -> Draft | None:
         tuple(_read_corners(region, size_px) for region in header.iterfind("scanned")),
         tuple(_read_corners(region, size_px) for region in header.iterfind("checked")),
         header.findtext("replaces", ""),
+        header.find("began_checked") is not None,
     )
 
 
-def write_draft(picture: Path, draft: Draft) -> Path:
-    """Writes the picture's draft atomically, and returns its file. It replaces only its own draft."""
-    path = find_draft(picture) or next((p for p in draft_paths(picture) if not os.path.lexists(p)), None)
+def write_draft(picture: Path, draft: Draft, over: Path | None = None) -> Path:
+    """Writes the picture's draft atomically, and returns its file. It replaces only that draft, or `over`."""
+    free = (path for path in draft_paths(picture) if path == over or not os.path.lexists(path))
+    path = find_draft(picture) or next(free, None)
     if path is None:
         raise WalnutError(f"{printable(draft_paths(picture)[1])} is in use for something else: move it")
     try:
@@ -73,8 +80,20 @@ def write_draft(picture: Path, draft: Draft) -> Path:
     return path
 
 
+@contextmanager
+def drafts_locked(folder: Path) -> Iterator[None]:
+    """Makes other processes wait, while one reads a draft in this folder and then changes or deletes it."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        with suppress(OSError):  # Some network file systems cannot lock a folder.
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)
+
+
 def encode_draft(picture: Path, draft: Draft) -> bytes:
-    """Formats the file. A photograph has thousands of boxes, and ElementTree takes ten times as long."""
+    """Formats the file. It joins text, since a tree of thousands of boxes is slow to build."""
     width, height = draft.size_px
 
     def edges(corners: Corners) -> str:
@@ -97,6 +116,7 @@ def encode_draft(picture: Path, draft: Draft) -> bytes:
         f"    <model>{escape(printable(draft.model))}</model>",
         f"    <threshold>{float(draft.threshold)}</threshold>",
         *([f"    <replaces>{escape(draft.replaces)}</replaces>"] if draft.replaces else []),
+        *(["    <began_checked/>"] if draft.began_checked else []),
         *(f"    <scanned>{edges(region)}</scanned>" for region in draft.scanned),
         *(f"    <checked>{edges(region)}</checked>" for region in draft.checked),
         "  </walnut>",
@@ -105,7 +125,7 @@ def encode_draft(picture: Path, draft: Draft) -> bytes:
         *map(box_line, draft.boxes),
         "</annotation>\n",
     ]
-    return "\n".join(lines).encode()
+    return _NOT_IN_XML.sub("\ufffd", "\n".join(lines)).encode()
 
 
 def _suffix(picture: Path) -> str:

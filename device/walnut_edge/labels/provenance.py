@@ -16,7 +16,7 @@ from pydantic import BaseModel, FiniteFloat, PositiveInt, ValidationError
 from walnut_edge.common.validation import first_fault
 from walnut_edge.errors import WalnutError
 from walnut_edge.labels.boxes import LabelBox
-from walnut_edge.labels.draft import Draft, DraftBox
+from walnut_edge.labels.draft import Draft, DraftBox, boxes_digest
 from walnut_edge.labels.text import read_lines
 
 REQUESTED: Final = "prelabels-requested.jsonl"  # every picture that was to be labelled
@@ -53,7 +53,7 @@ class Prelabel(BaseModel):
             return self.scores[nearest] if nearest < len(self.scores) else 1.0
 
         proposed = tuple(DraftBox(box.corners, score(box), "proposed", box.name, box.tags) for box in boxes)
-        return Draft(self.size_px, proposed, self.model, self.threshold)
+        return Draft(self.size_px, proposed, self.model, self.threshold, replaces=boxes_digest(boxes))
 
 
 def append_records(path: Path, records: Iterable[Prelabel]) -> None:

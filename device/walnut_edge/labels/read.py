@@ -1,7 +1,7 @@
 """Reads a folder's labels in whichever format they are, and tells a person's from a model's."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path, PurePath
 
 from walnut_edge.errors import WalnutError
@@ -32,6 +32,9 @@ def read_folder(folder: DatasetFolder, label_format: str | None = None) -> Folde
     labels = _READERS[label_format](folder) if label_format else Labels()
     prelabels = dict(_unchanged_prelabels(folder, labels))
     drafts = {picture: draft for picture in folder.pictures if (draft := _draft_of(folder, picture))}
+    # A lone class is a walnut whatever it is called, so the drafts must not add a second one.
+    if len(names := {box.name for boxes in labels.boxes.values() for box in boxes} or set(labels.names)) == 1:
+        drafts = {picture: _with_class(draft, min(names)) for picture, draft in drafts.items()}
     for picture, draft in list(drafts.items()):
         if picture in labels.boxes and picture not in prelabels:
             if not draft.is_touched:  # A person's labels come before a model's.
@@ -90,6 +93,12 @@ def _detect_format(folder: DatasetFolder) -> str | None:
 
 def _draft_of(folder: DatasetFolder, picture: Path) -> Draft | None:
     return read_draft(picture) if folder.draft_files.intersection(draft_paths(picture)) else None
+
+
+def _with_class(draft: Draft, name: str) -> Draft:
+    """Renames the boxes that have the shipped models' class."""
+    boxes = (replace(box, name=name) if box.name == "walnut" != name else box for box in draft.boxes)
+    return replace(draft, boxes=tuple(boxes))
 
 
 def _check_not_labelled_since(picture: Path, draft: Draft, labels: Labels) -> None:
