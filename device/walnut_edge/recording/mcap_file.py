@@ -71,7 +71,7 @@ class McapFile:
         """Puts what was added on the disk, as one chunk. If that fails, the file is closed without it."""
         if not self.unflushed_bytes:
             return
-        self._writer.flush()
+        self._writer.flush()  # type: ignore[no-untyped-call]
         chunk, start, prefix = memoryview(self._pending.take()), self.size_bytes, RECORD_PREFIX.size
         try:
             # A kill can cut a long write short, so the chunk is hidden as padding until all of it is there.
@@ -91,7 +91,7 @@ class McapFile:
         if self._file.closed:
             return
         self.flush()
-        self._writer.finish()
+        self._writer.finish()  # type: ignore[no-untyped-call]
         index = self._pending.take()
         try:
             self._write_at(self.size_bytes, index)
@@ -147,7 +147,7 @@ def _end_marks() -> bytes:
     builder = RecordBuilder()
     DataEnd(data_section_crc=0).write(builder)
     Footer(summary_start=0, summary_offset_start=0, summary_crc=0).write(builder)
-    return builder.end() + MCAP0_MAGIC
+    return bytes(builder.end()) + MCAP0_MAGIC
 
 
 def _size(messages: Sequence[tuple[Topic, bytes]]) -> int:
