@@ -3,7 +3,7 @@
 import time
 from contextlib import AsyncExitStack
 from importlib import metadata
-from typing import Annotated, Any, cast
+from typing import TYPE_CHECKING, Annotated, Any, cast
 
 from fastapi import FastAPI, Query, Request, Response
 from fastapi.responses import StreamingResponse
@@ -18,6 +18,7 @@ from walnut_edge.api.pages import add_pages
 from walnut_edge.api.pose_routes import add_pose_routes
 from walnut_edge.api.preview import PreviewEncoder, View
 from walnut_edge.api.problems import Problem, RequestCode, add_error_handlers
+from walnut_edge.api.recording import add_recording_route
 from walnut_edge.api.schemas import Health, LiveResult, Preview, StatusBody, UploadResult, image_size
 from walnut_edge.api.settings import ApiSettings
 from walnut_edge.api.settings_routes import add_settings_routes
@@ -30,6 +31,9 @@ from walnut_edge.detect.results import encode
 from walnut_edge.pipeline.faults import Fault
 from walnut_edge.pipeline.pipeline import Pipeline
 from walnut_edge.pipeline.snapshot import FrameInfo, FrameResult
+
+if TYPE_CHECKING:
+    from walnut_edge.recording.recorder import Recorder
 
 JSON = "application/json"
 EVENT_STREAM = "text/event-stream"
@@ -78,7 +82,7 @@ class DetectQuery(StrictQuery):
     threshold: float | None = Field(default=None, ge=0, le=1, description="The lowest score to report.")
 
 
-def create_app(pipeline: Pipeline, settings: ApiSettings) -> FastAPI:
+def create_app(pipeline: Pipeline, settings: ApiSettings, recorder: "Recorder | None" = None) -> FastAPI:
     """Builds the app that serves this pipeline's snapshots."""
     app = FastAPI(
         title="Walnut Edge",
@@ -100,6 +104,7 @@ def create_app(pipeline: Pipeline, settings: ApiSettings) -> FastAPI:
     add_target_routes(app, pipeline, settings.max_age_ms)
     add_settings_routes(app, pipeline)
     add_simulator_routes(app, pipeline, settings.mount)
+    add_recording_route(app, recorder)
     add_pages(app)
     add_reference(app, settings)
     return app

@@ -18,6 +18,7 @@ from walnut_edge.geometry.calibration import Calibration, CalibrationError
 from walnut_edge.geometry.settings import LocateSettings
 from walnut_edge.imaging.quality import QualityLimits
 from walnut_edge.pipeline.settings import AnalysisSettings, PipelineSettings
+from walnut_edge.recording.settings import RecordSettings, ReplaySettings
 
 
 class Config(Table):
@@ -36,6 +37,8 @@ class Config(Table):
     fitness: QualityLimits = QualityLimits()
     locate: LocateSettings = LocateSettings()
     limits: RequestLimits = RequestLimits()
+    record: RecordSettings = RecordSettings()
+    replay: ReplaySettings = ReplaySettings()
 
     @field_validator("token")
     @classmethod
@@ -84,11 +87,17 @@ def _with_absolute_paths(config: Config, folder: Path) -> dict[str, object]:
     def absolute(path: str | Path) -> Path:
         return folder / os.path.expanduser(path)  # noqa: PTH111 - Path.expanduser fails on "~a"
 
-    values, source = dict(config), config.source.get_secret_value()
+    # Keys that the file leaves out stay unset, so that a replay can take them from its recording.
+    values = {key: getattr(config, key) for key in config.model_fields_set}
+    source = config.source.get_secret_value()
     if not is_shipped(config.model):
         values["model"] = str(absolute(config.model))
     if source not in ("", "camera", "demo") and ":/" not in source:
         values["source"] = str(absolute(source))
     if config.locate.calibration:
-        values["locate"] = dict(config.locate) | {"calibration": absolute(config.locate.calibration)}
+        values["locate"] = config.locate.model_copy(
+            update={"calibration": absolute(config.locate.calibration)}
+        )
+    if config.record.folder:
+        values["record"] = config.record.model_copy(update={"folder": absolute(config.record.folder)})
     return values

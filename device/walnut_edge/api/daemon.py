@@ -6,8 +6,9 @@ import os
 import signal
 import socket
 import sys
+from contextlib import ExitStack
 from functools import partial
-from typing import Any, NoReturn, cast
+from typing import TYPE_CHECKING, Any, NoReturn, cast
 
 import cv2
 import uvicorn
@@ -16,14 +17,18 @@ from walnut_edge.api.access import is_loopback
 from walnut_edge.api.app import create_app
 from walnut_edge.api.config import Config, url
 from walnut_edge.api.connections import ACCEPT_BATCH, ConnectionPool, PooledProtocol
+from walnut_edge.api.recording import recorded, replay_pipeline
 from walnut_edge.api.settings import AccessSettings, ApiSettings
 from walnut_edge.api.systemd import notify
-from walnut_edge.capture.choose import choose_source
+from walnut_edge.capture.choose import choose_source, is_replay
 from walnut_edge.detect.detector import Detector
 from walnut_edge.errors import WalnutError
 from walnut_edge.pipeline.fault_log import FaultLog
 from walnut_edge.pipeline.faults import Fault, FaultCode
 from walnut_edge.pipeline.pipeline import Pipeline
+
+if TYPE_CHECKING:
+    from walnut_edge.recording.recorder import Recorder
 
 log = logging.getLogger(__name__)
 
@@ -35,17 +40,22 @@ TICKS_PER_S = 10  # of uvicorn's main loop
 
 def serve(config: Config, faults: FaultLog) -> int:
     """Runs the pipeline and the API until a signal stops them. Returns the exit status."""
-    source = choose_source(config.source.get_secret_value(), config.capture_settings())
-    with listen(config.access_settings()) as listener:
+    named = config.source.get_secret_value()
+    source = None if is_replay(named) else choose_source(named, config.capture_settings())
+    with listen(config.access_settings()) as listener, ExitStack() as recording:
         # OpenCV's pool spins after each call, and would compete with the network's threads.
         cv2.setNumThreads(1)
         # By default a request waits up to 5 ms for a busy thread to give up the interpreter.
         sys.setswitchinterval(0.001)
-        pipeline = Pipeline(
-            source, Detector(config.model, config.threads), config.pipeline_settings(), faults
-        )
+        if source:
+            detector = Detector(config.model, config.threads)
+            pipeline = Pipeline(source, detector, config.pipeline_settings(), faults)
+        else:
+            pipeline = replay_pipeline(config, faults)
+            source = pipeline.source
+        recorder = recording.enter_context(recorded(pipeline, config))
         pipeline.start()
-        server = Server(pipeline, config.api_settings())
+        server = Server(pipeline, config.api_settings(), recorder)
         # uvicorn raises the signal again once it has stopped, which must not end the process early.
         for stop_signal in (signal.SIGTERM, signal.SIGINT):
             signal.signal(stop_signal, server.handle_exit)
@@ -75,13 +85,13 @@ def listen(access: AccessSettings) -> socket.socket:
 class Server(uvicorn.Server):
     """A uvicorn server that also supervises the pipeline and feeds systemd's watchdog."""
 
-    def __init__(self, pipeline: Pipeline, settings: ApiSettings) -> None:
+    def __init__(self, pipeline: Pipeline, settings: ApiSettings, recorder: "Recorder | None" = None) -> None:
         self._pipeline = pipeline
         self._max_age_ms = settings.max_age_ms
         self._connections = ConnectionPool(settings.limits)
         super().__init__(
             uvicorn.Config(
-                create_app(pipeline, settings),
+                create_app(pipeline, settings, recorder),
                 http=cast(Any, partial(PooledProtocol, self._connections)),
                 backlog=ACCEPT_BATCH,
                 ws="none",

@@ -22,6 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--host", help="the address to listen on (default: 127.0.0.1)")
     parser.add_argument("--port", type=int, help="the port to listen on (default: 8000)")
     parser.add_argument("--config", type=Path, metavar="FILE", help="a TOML file of settings")
+    parser.add_argument("--record", type=Path, metavar="DIR", help="record this run to a new MCAP file there")
     parser.add_argument("--fault-log", type=Path, metavar="FILE", help="keep the last faults across restarts")
 
 
@@ -40,6 +41,9 @@ def run(args: argparse.Namespace) -> int:
     with closing(FaultLog(args.fault_log)) as faults:
         try:
             config = load_config(args.config, token=os.environ.get("WALNUT_TOKEN") or None, **options)
+            if args.record:
+                record = config.record.model_copy(update={"folder": args.record})
+                config = config.model_copy(update={"record": record})
             return serve(_tuned(config, args.config) if args.config else config, faults)
         except WalnutError as error:
             faults.note_failed_start(str(error))

@@ -59,6 +59,7 @@ class FrameAnalyser:
         if blind and (frozen or blind.flaw not in NEAR_FLAWS):
             return Snapshot(info, Fault(FaultCode(blind.flaw), blind.detail))
         live = self._live.detect(frame.image, frame.captured_s, info.threshold, plan)
+        info = replace(info, plan=live.plan)
         if blind:
             info = replace(info, quality=allow_for_near_fruit(info.quality, frame.image, live.found))
             if blind := check_quality(info.quality, self._settings.quality):
@@ -66,7 +67,7 @@ class FrameAnalyser:
         tracks = self._tracker.update(live.found.boxes, frame.image, frame.captured_s)
         if self._freeze and frame.captured_s > self._freeze.since_s:
             info = info.repeated(frame.captured_s - self._freeze.since_s)
-        return Snapshot(info, FrameResult(live.found, tracks, None, live.coverage, live.plan))
+        return Snapshot(info, FrameResult(live.found, tracks, None, live.coverage))
 
     def locate_and_map(self, snapshot: Snapshot) -> Snapshot:
         """Locates and maps the fruit. It reads no pixels, so a replay can give it stored boxes."""

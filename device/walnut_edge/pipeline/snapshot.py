@@ -24,6 +24,7 @@ class FrameInfo:
     quality: ImageQuality
     threshold: float  # as it stood when this frame's analysis began
     repeat_s: float = 0.0  # how long before it the source first gave the same picture
+    plan: SearchPlan | None = None  # if it was searched, as some blind frames are
 
     def frame_age_ms(self) -> float:
         """Computes the frame age: the time from capture to now, by the monotonic clock."""
@@ -43,7 +44,6 @@ class FrameResult:
     tracks: Tracks
     positions: Positions | None  # None without a calibration
     coverage: Coverage
-    plan: SearchPlan
 
 
 @dataclass(frozen=True)
