@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import numpy as np
 
@@ -66,6 +67,8 @@ class VideoCount:
     position: GpsPosition | None
     warning: str | None  # why the count may be wrong, such as a damaged file or a break in the walk
     reused: bool
+    marked: Path  # the key frame with most nuts
+    preview: Path
 
 
 @dataclass(frozen=True)
@@ -85,6 +88,8 @@ class Census:
     videos: tuple[VideoCount, ...] = ()
     # Where each related photograph's camera was, by its content and all the group's GPS fixes together.
     cameras: dict[str, GpsPosition] = field(default_factory=dict)
+    # The four corners of what each photograph shows at the height of the nuts, if it looks down.
+    outlines: dict[str, tuple[GpsPosition, ...]] = field(default_factory=dict)
 
     @property
     def nuts(self) -> list[Nut]:

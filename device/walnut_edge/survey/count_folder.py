@@ -130,9 +130,10 @@ class CountFolder:
         }
         for files, inputs in missing.items():
             if source := sources.get(inputs):
-                files.boxes.unlink(missing_ok=True)
+                files.delete()
                 for old, new in zip(source.paths, files.paths, strict=True):
-                    _link_or_copy(old, new)
+                    if old.is_file():
+                        _link_or_copy(old, new)
 
 
 def _link_or_copy(source: Path, target: Path) -> None:

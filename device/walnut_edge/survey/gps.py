@@ -18,7 +18,7 @@ _EQUATOR_RADIUS_M: Final = 6_378_137.0
 _ECCENTRICITY_SQUARED: Final = 6.69437999014e-3
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class GpsPosition:
     latitude_deg: float
     longitude_deg: float
@@ -33,6 +33,11 @@ def read_position(path: Path) -> GpsPosition | None:
         longitude = _degrees(tags[GPS.GPSLongitude]) * {"E": 1, "W": -1}[tags[GPS.GPSLongitudeRef]]
     except (ImageError, KeyError, OSError, TypeError, ValueError, ZeroDivisionError, struct.error):
         return None
+    return checked_position(latitude, longitude)
+
+
+def checked_position(latitude: float, longitude: float) -> GpsPosition | None:
+    """Returns the position in these degrees, or None if they are not those of a fix."""
     # With no fix, cameras write zeros. GPSStatus is no guide: some drones write "void" beside a good fix.
     fixed = bool(latitude or longitude)
     on_earth = abs(latitude) <= 90 and abs(longitude) <= 180

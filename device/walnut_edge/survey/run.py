@@ -1,7 +1,6 @@
 """One run of `walnut count`, from the photographs to the summaries."""
 
 import sys
-from collections.abc import Iterator
 from contextlib import closing
 
 from walnut_edge.common import parallel
@@ -9,8 +8,10 @@ from walnut_edge.detect.results import caveat, printable
 from walnut_edge.detect.scale import Scanner
 from walnut_edge.errors import WalnutError, complain
 from walnut_edge.survey import report, tables
+from walnut_edge.survey.census import Census, VideoCount
 from walnut_edge.survey.count_folder import CSV, GEOJSON, REPORT, CountFolder
 from walnut_edge.survey.counter import DISK_FULL, PhotoCount, PhotoCounter, PhotoFailure
+from walnut_edge.survey.relate import take_census
 
 
 def count_into(
@@ -23,7 +24,7 @@ def count_into(
             # A new folder needs no plan, which would read every photograph once more.
             if not folder.is_new() and (earlier := folder.make_room(counter.plan())):
                 complain(f"the earlier results in {folder.path} were moved to {earlier}")
-            rows = list(_count_with_progress(counter, workers))
+            rows, _ = count_all(counter, workers)
             counted = [row for row in rows if isinstance(row, PhotoCount)]
             failed = [row for row in rows if isinstance(row, PhotoFailure)]
             folder.write_summary(CSV, tables.as_csv(rows))
@@ -39,13 +40,24 @@ def count_into(
     return counted, failed
 
 
-def _count_with_progress(counter: PhotoCounter, workers: int) -> Iterator[PhotoCount | PhotoFailure]:
+def count_all(counter: PhotoCounter, workers: int) -> tuple[list[PhotoCount | PhotoFailure], Census]:
+    """Counts every file, and then each nut once. Returns a row for each photograph and each failure."""
+    rows: list[PhotoCount | PhotoFailure] = []
+    videos, views = [], []
     with closing(parallel.in_order(counter.count, counter.paths, workers)) as futures:
         for number, future in enumerate(futures, 1):
-            row = future.result()
+            row, own_views = future.result()
+            views += own_views
             if isinstance(row, PhotoFailure):
                 complain(f"{row.path}: {row.cause}")
+                rows.append(row)
+                continue
+            if isinstance(row, VideoCount):
+                outcome, warning = f"{row.key_frames} key frames", ""
+                videos.append(row)
             else:
-                notes = " (already counted)" * row.reused + caveat(row.truncated, row.blind)
-                print(f"[{number}/{len(counter.paths)}] {row.path}: {row.count}{notes}", file=sys.stderr)
-            yield row
+                outcome, warning = str(row.count), caveat(row.truncated, row.blind)
+                rows.append(row)
+            notes = " (already counted)" * row.reused + warning
+            print(f"[{number}/{len(counter.paths)}] {row.path}: {outcome}{notes}", file=sys.stderr)
+    return rows, take_census(views, videos, parallel.usable_cores())

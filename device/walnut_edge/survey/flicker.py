@@ -1,0 +1,73 @@
+"""Decides which tracks count, so that more views of the same thing do not raise the total.
+
+A detector flickers: a doubtful box comes and goes with the slightest shift of the picture. The union of
+many views would hold every one of them.
+"""
+
+from typing import Final
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.spatial import KDTree
+
+from walnut_edge.survey.layout import Layout
+from walnut_edge.survey.scene import Scene
+from walnut_edge.survey.tracks import Tracks
+from walnut_edge.survey.views import Floats, as_xy
+
+_MIN_DETAIL: Final = 0.6  # A view with less than this of the finest view's detail has no vote.
+_MARGIN: Final = 0.7  # in nut diameters. Nor has a view at whose edge the nut lies.
+_MAX_LONE_MISSES: Final = 3
+
+
+def steady_tracks(scene: Scene, flat: bool) -> NDArray[np.bool_]:
+    """Returns which tracks count.
+
+    Without parallax, every view has the same chance to find a nut. Those found most often count, and as
+    many as one view finds on average. With parallax, a leaf may hide a nut from most views, so it counts
+    unless it was a doubtful box that was seen once in many chances.
+    """
+    tracks = scene.tracks
+    if not tracks.count:
+        return np.empty(0, bool)
+    scores = np.concatenate([view.nuts["score"] for view in scene.layout.views])
+    best_scores = np.zeros(tracks.count)
+    np.maximum.at(best_scores, tracks.track, scores)
+    hits, chances = _votes(scene.layout, tracks)
+    if not flat:
+        lone = (np.bincount(tracks.track) == 1) & (chances > _MAX_LONE_MISSES)
+        return ~(lone & (best_scores < np.median(scores)))
+    rates, steady = hits / chances, np.zeros(tracks.count, bool)
+    steady[np.lexsort((-best_scores, -rates))[: int(rates.sum() + 0.5)]] = True
+    return steady
+
+
+def _votes(layout: Layout, tracks: Tracks) -> tuple[Floats, Floats]:
+    """Returns for each track how many of its best views found it, and how many there are."""
+    views = layout.views
+    points = np.concatenate([layout.to_plane(index, view.nuts["point"]) for index, view in enumerate(views)])
+    centres = tracks.mean(points.real) + 1j * tracks.mean(points.imag)
+    details = 1 / np.abs(layout.zoom_turns)
+    sizes = tracks.mean(np.concatenate([view.nuts["size_px"] for view in views]) / details[tracks.view])
+    tree = KDTree(as_xy(centres))
+
+    voted, found, worth = [], [], []
+    for index, view in enumerate(views):
+        outline = layout.to_plane(index, 1.15 * view.grid)
+        middle = outline.mean()
+        place = (middle.real, middle.imag)
+        near = np.array(tree.query_ball_point(place, np.abs(outline - middle).max()), np.intp)
+        seen = tracks.of_view(index)
+        margins_px = _MARGIN * sizes[near] * details[index]
+        missed = np.setdiff1d(near[view.holds(layout.to_view(index, centres[near]), margins_px)], seen)
+        inside = view.holds(view.nuts["point"], _MARGIN * sizes[seen] * details[index])
+        voted += [seen, missed]
+        found += [np.ones(len(seen)), np.zeros(len(missed))]
+        # A poor view has a vote only where there is no better one.
+        own_worth = details[index] * (0.01 if view.blind else 1)
+        worth += [own_worth * np.where(inside, 1, 0.1), np.full(len(missed), own_worth)]
+    track, hit, value = map(np.concatenate, (voted, found, worth))
+    best = np.zeros(tracks.count)
+    np.maximum.at(best, track, value)
+    counts = value >= _MIN_DETAIL * best[track]
+    return np.bincount(track, hit * counts, tracks.count), np.bincount(track, counts, tracks.count)
