@@ -55,7 +55,9 @@ def save_video(path: Path, frames: Iterable[Picture], fps: int = 30, codec: str 
     frames = iter(frames)
     first = next(frames)
     with av.open(str(path), "w") as container:
-        options = {"crf": "18", "preset": "superfast"} | ({"x265-params": "log-level=none"} if codec == "libx265" else {})
+        options = {"crf": "18", "preset": "superfast"} | (
+            {"x265-params": "log-level=none"} if codec == "libx265" else {}
+        )
         stream = container.add_stream(codec, Fraction(fps), options)
         assert isinstance(stream, av.VideoStream)
         stream.height, stream.width = first.shape[:2]

@@ -13,33 +13,49 @@ from scipy.spatial import KDTree
 from walnut_edge.survey.layout import Layout
 from walnut_edge.survey.scene import Scene
 from walnut_edge.survey.tracks import Tracks
-from walnut_edge.survey.views import Floats, as_xy
+from walnut_edge.survey.views import Indices, Floats, as_xy
 
 _MIN_DETAIL: Final = 0.6  # A view with less than this of the finest view's detail has no vote.
 _MARGIN: Final = 0.7  # in nut diameters. Nor has a view at whose edge the nut lies.
-_MAX_LONE_MISSES: Final = 3
+_RARE: Final = ((1, 3), (2, 6))  # Seen so few times in at least so many chances, a nut may be false.
+_MIN_CONFIRMED: Final = 10
 
 
 def steady_tracks(scene: Scene, flat: bool) -> NDArray[np.bool_]:
     """Returns which tracks count.
 
     Without parallax, every view has the same chance to find a nut. Those found most often count, and as
-    many as one view finds on average. With parallax, a leaf may hide a nut from most views, so it counts
-    unless it was a doubtful box that was seen once in many chances.
+    many as one view finds on average. With parallax, a leaf may hide a nut from most views, so all count,
+    except that those seen rarely in many chances are thinned by their scores.
     """
     tracks = scene.tracks
     if not tracks.count:
         return np.empty(0, bool)
     scores = np.concatenate([view.nuts["score"] for view in scene.layout.views])
-    best_scores = np.zeros(tracks.count)
-    np.maximum.at(best_scores, tracks.track, scores)
+    mean_scores = tracks.mean(scores)
     hits, chances = _votes(scene.layout, tracks)
-    if not flat:
-        lone = (np.bincount(tracks.track) == 1) & (chances > _MAX_LONE_MISSES)
-        return ~(lone & (best_scores < np.median(scores)))
-    rates, steady = hits / chances, np.zeros(tracks.count, bool)
-    steady[np.lexsort((-best_scores, -rates))[: int(rates.sum() + 0.5)]] = True
+    if flat:
+        rates = hits / chances
+        return _best(np.lexsort((-mean_scores, -rates)), int(rates.sum() + 0.5))
+    steady, lengths = np.ones(tracks.count, bool), np.bincount(tracks.track)
+    for length, min_chances in _RARE:
+        rare = np.flatnonzero((lengths == length) & (chances >= min_chances))
+        confirmed = lengths > length
+        if confirmed.sum() >= _MIN_CONFIRMED:
+            real = _real_count(mean_scores[rare], mean_scores[confirmed])
+            steady[rare] = _best((-mean_scores[rare]).argsort(kind="stable"), real)
     return steady
+
+
+def _real_count(scores: Floats, confirmed_scores: Floats) -> int:
+    """Estimates how many tracks are real, from how many score as well as the best of the confirmed ones."""
+    shares = np.array([0.5, 0.25])
+    high = (scores[:, None] >= np.quantile(confirmed_scores, 1 - shares)).sum(axis=0)
+    return int((high / shares).min())
+
+
+def _best(ranking: Indices, count: int) -> NDArray[np.bool_]:
+    return np.asarray(ranking.argsort() < count)
 
 
 def _votes(layout: Layout, tracks: Tracks) -> tuple[Floats, Floats]:

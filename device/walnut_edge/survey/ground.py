@@ -20,7 +20,7 @@ from walnut_edge.survey.scene import Scene
 from walnut_edge.survey.views import Floats, Points, View, as_xy
 
 # Errors are standard deviations along one axis.
-_DRONE_BIAS_M: Final = 1.0  # shared by all the fixes of a flight, so that no averaging removes it
+_DRONE_BIAS_M: Final = 1.5  # shared by all the fixes of a flight, so that no averaging removes it
 _DRONE_NOISE_M: Final = 0.7  # from one fix to the next
 _PHONE_ERROR_M: Final = 4.0  # under trees
 _TAG_SCALE_ERROR: Final = 0.25  # The height is above the place of take-off, and not above the crowns.

@@ -26,7 +26,8 @@ def behind_the_row(scene: Scene, path: str) -> NDArray[np.bool_]:
     own = np.array([view.path == path for view in views])[tracks.view]
     sizes_px = np.concatenate([view.nuts["size_px"] for view in views])
     # Distance is measured by how large an average nut would look there, because the scene's scale drifts.
-    depth_weights = 1 / (1 + (scene.depth_errors[tracks.track] / _SIZE_ERROR) ** 2)
+    triangulated = np.bincount(tracks.track) > 1
+    depth_weights = (triangulated / (1 + (scene.depth_errors / _SIZE_ERROR) ** 2))[tracks.track]
     logs = np.log(sizes_px)
     for start, end in pairwise(tracks.starts):
         rows = slice(start, end)

@@ -221,8 +221,13 @@ class _Locator:
         )
         distances, around = KDTree(traits[sure]).query(traits, 6)
         known, logs = distances[:, -1] < 1e3, np.log(depths[sure])[around]
-        self._depths = np.where(known, np.exp(np.median(logs, axis=1)), self._depths)
-        self._depth_errors = np.where(known, np.hypot(1.3 * logs.std(axis=1), _SURE_DEPTH), _UNKNOWN_DEPTH)
+        # One that is much smaller than those may be further off, or just half hidden.
+        log_sizes = np.log(self._nuts["size_px"])
+        smaller = np.median(log_sizes[sure][around], axis=1) - log_sizes
+        further = smaller - smaller.clip(-_SIZE_ERROR, _SIZE_ERROR)
+        errors = np.sqrt((1.3 * logs.std(axis=1)) ** 2 + further**2 + _SURE_DEPTH**2)
+        self._depths = np.where(known, np.exp(np.median(logs, axis=1) + further), self._depths)
+        self._depth_errors = np.where(known, errors, _UNKNOWN_DEPTH)
 
     def merge(self, tracks: Tracks) -> Tracks:
         if tracks.count < 2:

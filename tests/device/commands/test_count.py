@@ -274,13 +274,13 @@ def test_a_full_disk_is_named_and_leaves_no_half_file(count, photo, monkeypatch,
 
 
 @pytest.mark.parametrize("photographs", [0, 1])
-def test_a_video_is_named_as_not_counted(count, photo, tmp_path, photographs):
+def test_a_broken_video_is_named_as_not_counted(count, photo, tmp_path, photographs):
     (tmp_path / "in/clips").mkdir(parents=True)
     (tmp_path / "in/clips/row4.MP4").write_bytes(b"\0\0\0\x18ftypmp42")
     if photographs:
         photo("in/a.jpg")
     status, rows, err = count("in")
-    assert status == 1 and "in/clips/row4.MP4: not counted: it is a video" in err
+    assert status == 1 and "in/clips/row4.MP4: not a video that can be read" in err
     assert rows["in/clips/row4.MP4"]["count"] == ""
     assert f"Counted {photographs} of {photographs + 1} files" in Path("out/report.html").read_text()
     assert Path("out/boxes/a.jpg.json").is_file() == bool(photographs)
