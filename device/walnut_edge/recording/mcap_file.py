@@ -44,7 +44,7 @@ class McapFile:
         self._channel_ids: dict[Topic, int] = {}
         self._schema_ids: dict[str, int] = {}
         self._end_marks = _end_marks()
-        self._chunks = 0
+        self.chunks = 0
         self.size_bytes = 0  # on the disk, without the end marks
         self.unflushed_bytes = 0
         self._writer.start(profile="ros2")
@@ -59,7 +59,7 @@ class McapFile:
 
     def size_with(self, messages: Sequence[tuple[Topic, bytes]]) -> int:
         """Returns the most bytes that the closed file would have if these messages were added."""
-        overhead = FILE_OVERHEAD_BYTES + CHUNK_OVERHEAD_BYTES * (self._chunks + 1)
+        overhead = FILE_OVERHEAD_BYTES + CHUNK_OVERHEAD_BYTES * (self.chunks + 1)
         return self.size_bytes + round(1.01 * (self.unflushed_bytes + _size(messages))) + overhead
 
     def add(self, messages: Sequence[tuple[Topic, bytes]], time_ns: int) -> None:
@@ -84,7 +84,7 @@ class McapFile:
             self._abandon()
             raise
         self.size_bytes += len(chunk)
-        self.unflushed_bytes, self._chunks = 0, self._chunks + 1
+        self.unflushed_bytes, self.chunks = 0, self.chunks + 1
 
     def close(self) -> None:
         """Adds the index, which lets a viewer seek without reading the whole file."""

@@ -25,7 +25,7 @@ from walnut_edge.recording.steps import Session
 
 log = logging.getLogger(__name__)
 
-FLUSH_S, FLUSH_BYTES = 0.5, 2_000_000
+FLUSH_S, FLUSH_BYTES, CHUNKS_PER_STEP = 0.5, 2_000_000, 1000
 TARGETS_PERIOD_S, MAX_TARGETS = 0.5, 100
 # Pictures give way as the room fills, so that a long run keeps its results.
 EXACT_ROOM_SHARE, JPEG_ROOM_SHARE = 0.25, 0.75
@@ -155,7 +155,9 @@ class Recorder:
                 if event is None:
                     break
                 self._write_event(file, event, time_s)
-            if file.unflushed_bytes >= FLUSH_BYTES or time.monotonic() - self._flushed_s >= FLUSH_S:
+            # The index is in memory and has a row for each chunk, so a long run flushes less often.
+            period_s = FLUSH_S * (1 + file.chunks / CHUNKS_PER_STEP)
+            if file.unflushed_bytes >= FLUSH_BYTES or time.monotonic() - self._flushed_s >= period_s:
                 if folder.spare_disk_bytes(self._folder) < 0:
                     raise _OutOfRoomError(DISK_FULL)
                 file.flush()
