@@ -33,7 +33,8 @@ class Column:
     kind: Literal["text", "number", "whole number"] = "number"
     aliases: tuple[str, ...] = ()
     unit: str = ""  # It may be typed after each number, or in a row below the header.
-    required: bool = True  # A required column must be there, with a value in every row.
+    required: bool = True  # The column must be there, and unless `sparse` have a value in every row.
+    sparse: bool = False
 
 
 @dataclass(frozen=True)
@@ -197,7 +198,7 @@ def _decimal_mark(rows: Sequence[Mapping[Column, str | float]], delimiter: str) 
 def _parse_row(
     place: str, values: Mapping[Column, str | float], columns: Sequence[Column], mark: str | None
 ) -> TableRow:
-    if empty := [column.name for column in columns if column.required and column not in values]:
+    if empty := [each.name for each in columns if each.required and not each.sparse and each not in values]:
         raise WalnutError(f"{place}: {empty[0]} is empty: fill it in, or delete the row")
     texts, numbers = {}, {}
     for column, cell in values.items():

@@ -39,8 +39,8 @@ class RatioFit:
             # Seeing none is no proof of none: this many would show none once in twenty times.
             return Estimate(0, 0, -math.log((1 - CONFIDENCE) / 2) * self.ratio_estimate.high)
         trees = max(1, visible / self.visible_per_tree)
-        # Fewer nuts than a fitted tree showed add the noise of a small count.
-        small_count_variance = max(0, 1 / visible - 1 / self.visible_per_tree) / 2
+        # Far fewer nuts than a fitted tree showed add the noise of a small count.
+        small_count_variance = max(0, 1 / visible - 3 / self.visible_per_tree)
         variance = self.ratio_variance + self.tree_variance / trees + small_count_variance
         return self._with_interval(self.ratio * visible, variance)
 
@@ -57,8 +57,8 @@ def fit_ratio(visible: Sequence[float], true: Sequence[float], extra_variance: f
     """
     x, y = np.array(visible, float), np.array(true, float)
     ratio = y.sum() / x.sum()
-    # A tree pulls the fit towards itself by its share of the visible nuts, which shrinks its residual.
-    squared_residuals = (y - ratio * x) ** 2 / (1 - x / x.sum())
+    # Each tree's residual is from the fit to the others (HC3), since a few trees fit themselves too well.
+    squared_residuals = ((y - ratio * x) / (1 - x / x.sum())) ** 2
     bearing = (x > 0) & (y > 0)
     log_residuals = np.log(y[bearing] / (ratio * x[bearing]))
     return RatioFit(
