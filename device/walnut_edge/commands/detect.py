@@ -48,7 +48,7 @@ def run(args: argparse.Namespace) -> int:
     from walnut_edge.detect.scale import Scanner
     from walnut_edge.imaging import draw
     from walnut_edge.labels.prelabels import Prelabels
-    from walnut_edge.pipeline.photo import analyse_photo
+    from walnut_edge.pipeline.photo import analyse_photo_file
 
     if args.format and not args.labels:
         raise WalnutError("--format needs --labels DIR")
@@ -66,8 +66,7 @@ def run(args: argparse.Namespace) -> int:
         folder.mkdir(parents=True, exist_ok=True)
 
     def process(path: Path) -> str:
-        bgr = images.read_image(path)
-        photo = analyse_photo(scanner, bgr)
+        bgr, photo = analyse_photo_file(scanner, path)
         name, found, blind = results.printable(path), photo.found, photo.blind
         if marked:
             draw.save_jpeg(marked[path], draw.mark(bgr, found))

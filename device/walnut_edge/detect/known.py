@@ -33,17 +33,17 @@ NUT: Final = np.dtype(
 
 # A window's scale is one that gave this share of the nut's best score. Of those, it shows the nut nearest to
 # the size that it has in a frame shrunk to the model's input, within these limits.
-GOOD_SCALE_SHARE = 0.6
-WINDOW_NUT_PX = (24, 80)
+GOOD_SCALE_SHARE: Final = 0.6
+WINDOW_NUT_PX: Final = (24, 80)
 # A window's side is this many diameters and this many pixels, up to a multiple of the mosaic's grid.
 WINDOW_DIAMETERS, WINDOW_EXTRA_PX = 1.15, 30
 # A nut this share of the frame's length is about within an arm's reach. The network measures it every time.
-NEAR_SHARE = 0.04
-SAME_NUT_IOU = 0.3  # between where a nut was expected and a box
+NEAR_SHARE: Final = 0.04
+SAME_NUT_IOU: Final = 0.3  # between where a nut was expected and a box
 # A window has less context than a search, so it need only score this share of what the search did.
-CONFIRMING_SHARE = 0.4
+CONFIRMING_SHARE: Final = 0.4
 # A nut near the threshold passes only some searches. It is forgotten when it fails this many in a row.
-MAX_FAILURES = 4
+MAX_FAILURES: Final = 5
 
 
 def find_again(nuts: NutTable, moves_px: NDArray[np.float32], pyramid: Pyramid) -> NutTable:
@@ -61,7 +61,11 @@ def find_again(nuts: NutTable, moves_px: NDArray[np.float32], pyramid: Pyramid) 
 
 def need_windows(nuts: NutTable, long_px: int) -> NDArray[np.bool_]:
     """Which nuts the network must measure in a frame this long: those that changed, and the near ones."""
-    return np.asarray(~nuts["matched"] | (lengths(nuts["box"]) >= NEAR_SHARE * long_px))
+    return np.asarray(~nuts["matched"] | are_near(nuts["box"], long_px))
+
+
+def are_near(boxes: NDArray[np.float32], long_px: int) -> NDArray[np.bool_]:
+    return lengths(boxes) >= NEAR_SHARE * long_px
 
 
 def windows_round(nuts: NutTable, pyramid: Pyramid, info: ModelInfo) -> Patches:
@@ -110,7 +114,7 @@ def confirm(
     seen = alive[nuts] & need_windows(known, max(pyramid.images[0].shape))[nuts]
     seen &= best_scores >= np.minimum(CONFIRMING_SHARE * old_scores, threshold)
     nuts, rows = nuts[seen], rows[seen]
-    scores[nuts] = np.maximum(scores[nuts], np.minimum(old_scores, best_scores / CONFIRMING_SHARE)[seen])
+    scores[nuts] = np.maximum(scores[nuts], np.minimum(old_scores, np.maximum(best_scores, threshold))[seen])
     known["box"][nuts], known["matched"][nuts] = found.boxes[rows], False
 
     # NumPy joins plain bytes far faster than it joins fields.

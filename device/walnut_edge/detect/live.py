@@ -1,6 +1,6 @@
 """Detection in a stream of frames, at the camera's own resolution."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from time import perf_counter
 from typing import Any
 
@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from walnut_edge.detect.coverage import Coverage
-from walnut_edge.detect.detections import Detections
+from walnut_edge.detect.detections import Detections, Timings
 from walnut_edge.detect.detector import RuntimeDetector, check_threshold
 from walnut_edge.detect.plan import WHOLE_FRAME, SearchPlan, SearchPlanner
 from walnut_edge.detect.search import LiveSearch
@@ -56,9 +56,11 @@ class LiveDetector:
         plan = plan or self._planner.plan(captured_s)
         start_s = perf_counter()
         result = self._search.search(bgr, captured_s, threshold, plan)
-        network_s = result.found.timings.network_ms / 1000
-        self._planner.record(result.work_px, network_s, perf_counter() - start_s - network_s)
-        return LiveDetections(result.found, result.coverage, plan)
+        network_ms = result.found.timings.network_ms
+        other_ms = 1000 * (perf_counter() - start_s) - network_ms
+        self._planner.record(result.work_px, network_ms / 1000, other_ms / 1000)
+        found = replace(result.found, timings=Timings(network_ms=network_ms, decode_ms=other_ms))
+        return LiveDetections(found, result.coverage, plan)
 
     def _time_the_network(self) -> None:
         side_px = self._detector.info.stride_px * 8

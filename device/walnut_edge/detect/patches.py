@@ -115,7 +115,11 @@ def _assemble(
     width_px = max(left + width for _, left, _, width, _ in places)
     height_px = max(top + height for _, _, top, _, height in places)
     shape = height_px + -height_px % stride_px, width_px + -width_px % stride_px
-    canvas = np.full((*shape, 3), PAD_VALUE, np.uint8)
+    canvas = np.empty((*shape, 3), np.uint8)
+    if len(places) == 1:
+        canvas[height_px:] = canvas[:, width_px:] = PAD_VALUE
+    else:
+        canvas.fill(PAD_VALUE)
     owners = np.full((-(-shape[0] // GRID_PX), -(-shape[1] // GRID_PX)), -1)
     for row, left, top, width, height in places:
         right, bottom = left + width, top + height

@@ -34,12 +34,10 @@ def enlarged_scale(
     if len(sizes_px) < SIZING_BOXES:
         return None
     wanted_px = min(ENLARGE_TO * fruit_px[0], (fruit_px[0] * fruit_px[1]) ** 0.5)
-    enlargement = wanted_px / (scale * float(np.median(sizes_px)))
+    enlargement = wanted_px / (scale * float(np.sort(sizes_px)[len(sizes_px) // 2]))
     if enlargement < MIN_ENLARGEMENT:
         return None
-    return round(
-        scale * max((each for each in ENLARGEMENTS if each <= enlargement), default=ENLARGEMENTS[0]), 2
-    )
+    return round(scale * min(ENLARGEMENTS, key=lambda each: abs(each - enlargement)), 2)
 
 
 class Pyramid:

@@ -1,6 +1,7 @@
 """Searches large frames at every scale of `walnut detect`, for a fraction of its work. It reads no clock.
 
-Each frame has a coarse pass over all of it, a search of some sectors, and a window round each known nut.
+Each frame has a coarse pass over all of it, and a search of the sectors whose turn it is. Each known nut is
+found again by its template or, if it is near or has changed, by the network in a window round it.
 """
 
 from dataclasses import dataclass, replace
@@ -18,6 +19,7 @@ from walnut_edge.detect.known import (
     MAX_FAILURES,
     NUT,
     NutTable,
+    are_near,
     confirm,
     find_again,
     need_windows,
@@ -40,6 +42,15 @@ class SearchResult:
     found: Detections
     coverage: Coverage
     work_px: int  # that the network was given
+
+
+@dataclass(frozen=True)
+class _Work:
+    patches: Patches  # of the coarse pass and the sectors
+    windows: Patches
+    sectors: NDArray[np.bool_]  # which are searched
+    coarse_level: int  # This level and those after it are searched all over.
+    overloaded: bool  # Some nuts that need a window have none.
 
 
 class LiveSearch:
@@ -66,46 +77,55 @@ class LiveSearch:
             sweep.move(np.inf)
         self._threshold = threshold
         pyramid = Pyramid(bgr, [self._enlarged, *self._scales] if self._enlarged else self._scales)
-        coarse_level = self._first_level_within(pyramid, COARSE_SHARE * info.input_px)
-        known = self._follow(pyramid, coarse_level)
-        homes = sweep.sector_of(centres(known["box"]))
-        windowed = need_windows(known, max(self.size_px))
-        windows, window_homes = windows_round(known.compress(windowed), pyramid, info), homes[windowed]
+        known = self._follow(pyramid)
+        work = self._choose_work(pyramid, known, plan)
 
-        search_px, coarse_px = self._search_work_px(pyramid, coarse_level)
-        windows_px = np.bincount(window_homes, windows.areas_px, len(search_px))
+        seen = detect_patches(self._detector, pyramid, work.patches, work.windows, min(threshold, VOTE_SCORE))
+        fruit = merge_votes(seen.found, seen.levels, pyramid.scales, info.fruit_px, seen.cut)
+        searched = work.sectors[sweep.sector_of(centres(known["box"]))]
+        found, self._known = confirm(known, searched, fruit, threshold, pyramid, info)
+        found = replace(found, truncated=found.truncated or work.overloaded, timings=seen.found.timings)
+
+        sweep.mark_searched(work.sectors, time_s)
+        coverage = self._coverage(pyramid, work, time_s)
+        self._choose_enlargement(seen, pyramid, work.sectors)
+        return SearchResult(found, coverage, int(work.patches.areas_px.sum() + work.windows.areas_px.sum()))
+
+    def _choose_work(self, pyramid: Pyramid, known: NutTable, plan: SearchPlan) -> _Work:
+        """Fits a frame's work to its plan. Known nuts come first, and the search has what is left."""
+        sweep, input_px, long_px = self._sweep, self._info.input_px, max(self.size_px)
+        coarse_level = self._first_level_within(pyramid, COARSE_SHARE * input_px)
+        patches, sectors = self._patches(pyramid, coarse_level)
+        work_px = np.bincount(sectors + 1, patches.areas_px).astype(np.float64)
+        coarse_px, search_px = int(work_px[0]), work_px[1:]
+
+        windows = windows_round(known.compress(need_windows(known, long_px)), pyramid, self._info)
+        homes = sweep.sector_of(centres(windows.cores))
+        windows_px = np.bincount(homes, windows.areas_px, len(search_px))
         if overloaded := bool(np.minimum(search_px, windows_px).sum() > plan.limit_px):
             rows = _largest_within(windows, plan.limit_px)
-            windows, window_homes = windows.select(rows), window_homes[rows]
-            windows_px = np.bincount(window_homes, windows.areas_px, len(search_px))
-        chosen, on_time = sweep.choose(plan, search_px, windows_px, coarse_px)
-        if not on_time or chosen.all():
-            coarse_level = self._first_level_within(pyramid, info.input_px)
-        patches, sectors = self._patches(pyramid, coarse_level)
-        patches, windows = (
-            patches.select(chosen[sectors] | (sectors < 0)),
-            windows.select(~chosen[window_homes]),
-        )
+            windows, homes = windows.select(rows), homes[rows]
+            windows_px = np.bincount(homes, windows.areas_px, len(search_px))
 
-        seen = detect_patches(self._detector, pyramid, patches, windows, min(threshold, VOTE_SCORE))
-        fruit = merge_votes(seen.found, seen.levels, pyramid.scales, info.fruit_px, seen.cut)
-        found, self._known = confirm(known, chosen[homes], fruit, threshold, pyramid, info)
-        sweep.mark_searched(chosen, time_s)
-        coverage = self._coverage(pyramid, coarse_level, chosen, time_s, overloaded)
-        self._choose_enlargement(seen, pyramid, chosen)
-        found = replace(found, truncated=found.truncated or overloaded, timings=seen.found.timings)
-        return SearchResult(found, coverage, int(patches.areas_px.sum() + windows.areas_px.sum()))
+        chosen, on_time = sweep.choose(plan, search_px, windows_px, coarse_px)
+        if chosen.all() or not on_time:
+            coarse_level = self._first_level_within(pyramid, input_px)
+            patches, sectors = self._patches(pyramid, coarse_level)
+        # A sector's edge may cut a near nut, so that keeps its window, and with it a steady box.
+        windows = windows.select(~chosen[homes] | are_near(windows.cores, long_px))
+        return _Work(
+            patches.select(chosen[sectors] | (sectors < 0)), windows, chosen, coarse_level, overloaded
+        )
 
     def _first_level_within(self, pyramid: Pyramid, long_px: float) -> int:
         too_large = int(np.count_nonzero(pyramid.scales * max(self.size_px) > long_px))
         return min(too_large, len(pyramid.scales) - 1)
 
-    def _follow(self, pyramid: Pyramid, level: int) -> NutTable:
-        """Finds the known nuts in a new frame, guided by the optical flow at this level."""
+    def _follow(self, pyramid: Pyramid) -> NutTable:
+        """Finds the known nuts in a new frame, guided by the optical flow."""
+        small = pyramid.images[self._first_level_within(pyramid, COARSE_SHARE * self._info.input_px)]
         before, known = self._thumbnail, self._known
-        self._thumbnail = after = np.asarray(
-            cv2.cvtColor(pyramid.images[level], cv2.COLOR_BGR2GRAY), np.uint8
-        )
+        self._thumbnail = after = np.asarray(cv2.cvtColor(small, cv2.COLOR_BGR2GRAY), np.uint8)
         if before is None:
             return known
         flow = measure_flow(before, after, centres(known["box"]), self.size_px)
@@ -118,25 +138,17 @@ class LiveSearch:
         sizes_px = tuple(map(tuple, pyramid.sizes_px.tolist()))
         return self._sweep.patches(tuple(pyramid.scales.tolist()), sizes_px, coarse_level)
 
-    def _search_work_px(self, pyramid: Pyramid, coarse_level: int) -> tuple[NDArray[np.float64], int]:
-        """Returns the work of searching each sector, and that of the coarse pass."""
-        patches, sectors = self._patches(pyramid, coarse_level)
-        work_px = np.bincount(sectors + 1, patches.areas_px).astype(np.float64)
-        return work_px[1:], int(work_px[0])
-
-    def _coverage(
-        self, pyramid: Pyramid, coarse_level: int, chosen: NDArray[np.bool_], time_s: float, overloaded: bool
-    ) -> Coverage:
+    def _coverage(self, pyramid: Pyramid, work: _Work, time_s: float) -> Coverage:
         least_px, most_px = self._info.fruit_px
         finest_px = least_px / float(pyramid.scales[0])
-        if chosen.all():
+        if work.sectors.all():
             return Coverage.whole_frame(self.size_px, finest_px)
         # With no votes from finer levels, a nut must be well above the coarse pass's own limit.
-        coarse_px = max((least_px * most_px) ** 0.5 / 2, least_px) / float(pyramid.scales[coarse_level])
-        areas = np.concatenate(([(0, 0, *self.size_px)], self._sweep.sectors[chosen]), dtype=np.float32)
+        coarse_px = max((least_px * most_px) ** 0.5 / 2, least_px) / float(pyramid.scales[work.coarse_level])
+        areas = np.concatenate(([(0, 0, *self.size_px)], self._sweep.sectors[work.sectors]), dtype=np.float32)
         smallest_px = np.array([coarse_px] + [finest_px] * (len(areas) - 1), np.float32)
         oldest_s = self._sweep.oldest_s()
-        if oldest_s is None or overloaded:
+        if oldest_s is None or work.overloaded:
             return Coverage(coarse_px, 0.0, areas, smallest_px)
         return Coverage(finest_px, 1000 * (time_s - oldest_s), areas, smallest_px)
 

@@ -16,10 +16,10 @@ from walnut_edge.detect.pyramid import Pyramid
 SAMPLES, SPOTS = 14, 6  # along each side
 # These four are in sides of the box.
 SAMPLE_PITCH, SPOT_PITCH, SPOT_SD = 0.1, 0.16, 0.11
-MAX_STEP = 0.12  # Beyond this the fit is not linear, so it is repeated from its result.
-ROUNDS = 2
+MAX_STEP: Final = 0.12  # Beyond this the fit is not linear, so it is repeated from its result.
+ROUNDS: Final = 2
 # The spots may differ from the template by this share of its own contrast.
-MAX_MISMATCH = 0.2
+MAX_MISMATCH: Final = 0.2
 LENGTH: Final = SPOTS**2
 BATCH: Final = 4096  # OpenCV samples at most 32,767 rows at once.
 

@@ -13,8 +13,9 @@ from walnut_edge.detect.detector import RuntimeDetector
 from walnut_edge.detect.merge import VOTE_SCORE
 from walnut_edge.detect.overlap import areas, ious
 
-# As a share of a tile's side. At 640 px it is 96, so every tile starts on a multiple of the network's stride.
+# As shares of a tile's side. At 640 px, both start every tile on a multiple of the network's stride.
 OVERLAP: Final = 0.15
+SCAN_OVERLAP: Final = 0.1  # A scan needs less, since its next level shows whole what a seam has cut.
 
 
 @dataclass(frozen=True)
@@ -26,18 +27,20 @@ class Tile:
     core: tuple[float, float, float, float]  # The tile reports the fruit whose centre is in here.
 
 
-def tile_grid(shape: Sequence[int], side_px: int, shift_px: int = 0) -> list[Tile]:
+def tile_grid(shape: Sequence[int], side_px: int, shift_px: int = 0, overlap: float = OVERLAP) -> list[Tile]:
     """Covers an image of this shape with tiles, row by row. `shift_px` moves the seams up and left."""
-    rows, columns = (enumerate(_spans(length_px, side_px, shift_px)) for length_px in shape[:2])
+    overlap_px = round(overlap * side_px)
+    rows, columns = (enumerate(_spans(length_px, side_px, overlap_px, shift_px)) for length_px in shape[:2])
     return [
         Tile(row, column, side_px, (x1, y1, x2, y2), (left, top, right, bottom))
         for (row, (y1, y2, top, bottom)), (column, (x1, x2, left, right)) in product(rows, columns)
     ]
 
 
-def _spans(length_px: int, side_px: int, shift_px: int) -> list[tuple[int, int, float, float]]:
+def _spans(
+    length_px: int, side_px: int, overlap_px: int, shift_px: int
+) -> list[tuple[int, int, float, float]]:
     """Returns the start and end of each window along one axis, and those of its core."""
-    overlap_px = round(OVERLAP * side_px)
     if length_px <= side_px:
         return [(0, length_px, 0, length_px)]
     step_px = side_px - overlap_px
@@ -74,9 +77,9 @@ def merge_seams(tiles: Sequence[Tile], per_tile: Sequence[Detections], iou: floa
     duplicates = _seam_duplicates(tiles, per_tile, iou)
     order = (-found.scores).argsort(kind="stable")
     boxes, kept = found.boxes.copy(), np.ones(len(found), bool)
-    for best in order.tolist():
+    for best in order[np.isin(order, list(duplicates))].tolist():
         if kept[best]:
-            for other in duplicates.get(best, ()):
+            for other in duplicates[best]:
                 kept[other] = False
                 if found.scores[other] >= VOTE_SCORE:
                     boxes[best, :2] = np.minimum(boxes[best, :2], found.boxes[other, :2])
@@ -100,6 +103,8 @@ def _seam_duplicates(
         if b is None or not len(per_tile[a]) or not len(per_tile[b]):
             continue
         in_a, parts_a = _clip_to(tiles[b], per_tile[a].boxes)
+        if not len(in_a):
+            continue
         in_b, parts_b = _clip_to(tiles[a], per_tile[b].boxes)
         rows, columns = (ious(parts_a[:, None], parts_b) > iou).nonzero()
         for i, j in zip((in_a[rows] + firsts[a]).tolist(), (in_b[columns] + firsts[b]).tolist(), strict=True):
@@ -110,6 +115,7 @@ def _seam_duplicates(
 
 def _clip_to(tile: Tile, boxes: NDArray[np.float32]) -> tuple[NDArray[np.intp], NDArray[np.float32]]:
     """Returns which boxes reach into a tile's window, and the part of each that does."""
-    parts = boxes.clip(tile.window[:2] * 2, tile.window[2:] * 2).astype(np.float32)
+    low, high = np.array((tile.window[:2] * 2, tile.window[2:] * 2), np.float32)
+    parts = np.minimum(np.maximum(boxes, low), high)
     inside = areas(parts).nonzero()[0]
     return inside, parts[inside]

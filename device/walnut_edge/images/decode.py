@@ -71,9 +71,15 @@ def as_bgr(image: NDArray[Any]) -> NDArray[np.uint8]:
 
 
 def decode_image(
-    data: bytes, max_pixels: int = MAX_PIXELS, max_memory_mb: float = math.inf
+    data: bytes,
+    max_pixels: int = MAX_PIXELS,
+    max_memory_mb: float = math.inf,
+    on_start: Callable[[NDArray[np.uint8]], object] | None = None,
 ) -> NDArray[np.uint8]:
-    """Decodes a whole picture, or raises `ImageError`. Both limits are checked before anything is decoded."""
+    """Decodes a whole picture, or raises `ImageError`. Both limits are checked before anything is decoded.
+
+    For an upright colour JPEG, `on_start` is first given the zeroed array that will be filled.
+    """
     stream = io.BytesIO(data)
     with open_picture(stream, max_pixels) as picture:
         scan_start, orientation = stream.tell(), orientation_of(picture)
@@ -82,7 +88,10 @@ def decode_image(
         if picture.format == "WEBP":
             return _turn_upright(_decode_webp(data, has_alpha=picture.mode == "RGBA"), orientation)
         if isinstance(picture, JpegImageFile):
-            if (bgr := _decode_jpeg(data, scan_start)) is not None:
+            target = None
+            if on_start and orientation == 1 and picture.mode == "RGB":
+                on_start(target := np.zeros((picture.height, picture.width, 3), np.uint8))
+            if (bgr := _decode_jpeg(data, scan_start, target)) is not None:
                 if row := find_seam(bgr, block_px=8 * max(down for _, _, down, _ in picture.layer)):
                     raise ImageError(f"damaged JPEG: its colours are wrong from row {row} on")
                 return _turn_upright(bgr, orientation)
@@ -149,13 +158,14 @@ def _why_unidentified(start: bytes) -> str:
     return "not a JPEG, PNG, WebP, HEIC, TIFF or BMP image, or its first bytes are damaged"
 
 
-def _decode_jpeg(data: bytes, scan_start: int) -> NDArray[np.uint8] | None:
+def _decode_jpeg(data: bytes, scan_start: int, target: NDArray[np.uint8] | None) -> NDArray[np.uint8] | None:
     """Decodes strictly, since a lenient decoder paints over damage. Returns None for a harmless oddity."""
     end = data.rfind(_JPEG_END, scan_start)
     if end < 0:
         raise ImageError("truncated JPEG: it has no end marker")
     try:
-        return cast(NDArray[np.uint8], simplejpeg.decode_jpeg(data, "BGR", strict=True))
+        bgr = simplejpeg.decode_jpeg(data, "BGR", buffer=target, strict=True)
+        return target if target is not None and target.shape == bgr.shape else cast(NDArray[np.uint8], bgr)
     except ValueError as error:
         spare = _JPEG_SPARE_BYTES.search(str(error))
         if _JPEG_DAMAGE.search(str(error)) or (spare and not _is_padding(data[:end], int(spare[1]))):

@@ -62,8 +62,13 @@ def _errors_with_path(path: str | Path) -> Iterator[None]:
         raise type(error)(f"{path}: {error}") from error
 
 
-def read_image(path: str | Path) -> NDArray[np.uint8]:
-    """Reads a file as upright 8-bit BGR, or raises an `ImageError` that names it."""
+def read_image(
+    path: str | Path, on_start: Callable[[NDArray[np.uint8]], object] | None = None
+) -> NDArray[np.uint8]:
+    """Reads a file as upright 8-bit BGR, or raises an `ImageError` that names it.
+
+    `on_start` is as for `decode_image`.
+    """
     with _errors_with_path(path):
         size_bytes = Path(path).stat().st_size
         if Path(path).suffix.lower() in VIDEO_SUFFIXES:
@@ -73,7 +78,7 @@ def read_image(path: str | Path) -> NDArray[np.uint8]:
         # Most raw files are TIFFs, whose thumbnail would be taken for the picture.
         if Path(path).suffix.lower() in _RAW_SUFFIXES:
             raise ImageError("camera raw files cannot be read; export it as JPEG")
-        return decode_image(Path(path).read_bytes())
+        return decode_image(Path(path).read_bytes(), on_start=on_start)
 
 
 def read_header(path: Path) -> tuple[int, int, int]:

@@ -7,7 +7,7 @@ from walnut_edge import Detections, Detector
 from walnut_edge.detect.scale import Scanner
 from walnut_edge.detect.tiling import detect_tile, merge_seams, tile_grid
 
-SEAM = 592  # The middle of the strip that the first two 640 px tiles share.
+SEAM = 608  # The middle of the strip that the first two 640 px tiles share.
 
 
 class Blobs:
@@ -55,7 +55,7 @@ def test_a_nut_on_a_seam_or_a_corner_counts_once_and_touching_nuts_twice(find, s
 
 
 @settings(max_examples=40, deadline=None, derandomize=True)
-@given(st.integers(4, 100), st.integers(380, 590), st.integers(380, 590), st.integers(0, 543))
+@given(st.integers(4, 100), st.integers(380, 590), st.integers(380, 590), st.integers(0, 575))
 def test_a_cluster_is_found_whole_wherever_the_seams_fall(find, half, x, y, shift_px):
     boxes = [nut(x + 2 * half * i, y + half * (2 * j + i), 2 * half) for i in (-1, 0, 1) for j in (0, 1)]
     assert find(boxes, shift_px) == boxes
