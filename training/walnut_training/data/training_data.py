@@ -52,7 +52,7 @@ class TrainingData:
                 )
                 for split in self.sets
             ]
-            if any(stage.augment.rendered for stage in recipe.stages):
+            if any(stage.augment.rendered or stage.rehearsal for stage in recipe.stages):
                 side_px = min(SCENE_PX, recipe.input_px)
                 scenes = rendered_examples(self.folder / "scenes", recipe.scenes, side_px)
         pool = Pool(sets, scenes, recipe.input_px, self.device, self.memory_gb)

@@ -38,7 +38,7 @@ class FrozenBackbone:
             raise WalnutError(
                 f"cannot load the teacher's backbone {name_or_folder} ({str(error).splitlines()[0]}). "
                 "Without internet, run `hf download facebook/dinov2-small --local-dir DIR` on another "
-                "machine, and give DIR as `backbone` in the recipe"
+                "machine, and give DIR to `walnut adapt` as --backbone, or as `backbone` in a recipe"
             ) from None
         if model.config.model_type != "dinov2":
             raise WalnutError(f"{name_or_folder} is a {model.config.model_type} model, and not a DINOv2 one")

@@ -68,6 +68,14 @@ class Distillation(Table):
     temperature: PositiveFloat = 1.0
 
 
+class Rehearsal(Table):
+    """Holds the network to its starting outputs on part of each batch, and freezes its batch norms."""
+
+    crops: PositiveInt = 4  # of each batch
+    weight: PositiveFloat = 2.5
+    rendered: Share = 0.9  # of those crops. The rest are photographs, rescaled.
+
+
 class Stage(Table):
     """Build or load a network, prune it if asked, fit it, and export it."""
 
@@ -80,6 +88,7 @@ class Stage(Table):
     prune_by: PruneBy = "lamp"
     distil: Distillation | None = None
     fill_labels: FillLabels | None = None
+    rehearsal: Rehearsal | None = None
     precision: Precision = "fp32"
     threshold: float | None = Field(default=None, gt=0, lt=1)  # the default is to choose it on `val`
 
@@ -106,6 +115,8 @@ class Stage(Table):
             raise ValueError(f"stage {self.name} has two budgets to prune to")
         if self.blend_back and (self.network or self.variant or self.prune_to_gflops or self.prune_to_ms):
             raise ValueError(f"stage {self.name} can blend back only to a `start` whose network it keeps")
+        if self.rehearsal and (self.network or self.rehearsal.crops >= self.batch):
+            raise ValueError(f"stage {self.name} can rehearse only a `start`, and on part of its batch")
         if self.network:
             try:
                 design(self.network, self.variant)

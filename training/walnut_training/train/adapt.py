@@ -84,7 +84,7 @@ def adapt(
 
     def run(stage: Stage) -> None:
         recipe = Recipe(input_px=spec.input_px, stages=(stage,))
-        Run(recipe, TrainingData(recipe, data, folder, device, memory_gb), folder, score_start=False).finish()
+        Run(recipe, TrainingData(recipe, data, folder, device, memory_gb), folder).finish()
 
     try:
         run(stage)

@@ -30,6 +30,7 @@ from walnut_training.train.history import Epoch, History
 from walnut_training.train.loss import DetectionLoss
 from walnut_training.train.optimiser import Optimiser, OptimiserSettings
 from walnut_training.train.precision import AutocastForward
+from walnut_training.train.rehearsal import RehearsalLoss, freeze_norms, rehearsed_batches
 
 SAVE_EVERY_S = 30
 PRINT_EVERY_S = 2
@@ -66,6 +67,9 @@ class Fit:
             (teacher or network).levels, network.levels, stage.crop_px, device
         )
         self._loss = DetectionLoss(network.levels, stage.crop_px, device, stage.iou_alpha, stage.assignment)
+        self._rehearsal = stage.rehearsal and RehearsalLoss(network, stage.rehearsal, self._loss.priors)
+        if stage.rehearsal:
+            freeze_norms(self._network)
         settings = stage.model_dump(include={field.name for field in fields(OptimiserSettings)})
         self._optimiser = Optimiser(self._network, OptimiserSettings(**settings))
         if saved:
@@ -105,9 +109,11 @@ class Fit:
         first, end = (epoch * self._steps_per_epoch * processes for epoch in (done, stage.epochs))
         draws = range(first + distributed.rank(), end, processes)
         learn = GraphedStep(self._learn) if device.type == "cuda" and processes == 1 else self._learn
-        with closing(
-            load_batches(self._pool, self._batch_settings, draws, default_workers(device))
-        ) as batches:
+        if stage.rehearsal:
+            batches = rehearsed_batches(self._pool, self._batch_settings, draws, stage.rehearsal)
+        else:
+            batches = load_batches(self._pool, self._batch_settings, draws, default_workers(device))
+        with closing(batches):
             for number in range(done + 1, stage.epochs + 1):
                 started = time.monotonic()
                 losses = self._epoch(number, batches, learn)
@@ -131,7 +137,10 @@ class Fit:
         """Takes one optimiser step, and returns the loss's terms."""
         stage = self._stage
         outputs, features = self._student(images)
-        terms = self._loss(outputs[0], outputs[1], targets)
+        labelled = len(images) - (stage.rehearsal.crops if stage.rehearsal else 0)
+        terms = self._loss(outputs[0][:labelled], outputs[1][:labelled], targets)
+        if self._rehearsal:
+            terms["rehearsal"] = self._rehearsal(images, outputs)
         if self._teacher and stage.distil:
             teacher_outputs, teacher_features = self._teacher(images)
             if stage.distil.kind == "logit":

@@ -1,15 +1,17 @@
 """Runs a recipe's stages in a folder, resuming from whatever is already there."""
 
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from walnut_edge.common.files import sha256, write_whole
+from walnut_edge.detect.contract import ModelInfo
 from walnut_edge.detect.shipped import MODELS_DIR
 from walnut_training.data.dataset import fingerprint
 from walnut_training.data.splits import warn_of_leaks
 from walnut_training.data.training_data import TrainingData
-from walnut_training.nets.weights import find_weights, load_for, load_weights, read_spec
+from walnut_training.nets.weights import Model, find_weights, load_for, load_weights, read_spec
 from walnut_training.recipes.recipe import Recipe, Stage
 from walnut_training.train.history import History
 from walnut_training.train.preflight import check_recipe
@@ -19,9 +21,15 @@ from walnut_training.train.stage import score_model, train_stage
 
 
 class Run:
-    def __init__(self, recipe: Recipe, data: TrainingData, folder: Path, score_start: bool = True) -> None:
-        """With `score_start`, weights from outside the run are scored too, to compare with the result."""
-        self._recipe, self._data, self._folder, self._score_start = recipe, data, folder, score_start
+    def __init__(
+        self,
+        recipe: Recipe,
+        data: TrainingData,
+        folder: Path,
+        export: Callable[[Model, Path], ModelInfo] | None = None,
+    ) -> None:
+        """`export` writes each stage's model file, in place of the usual export and scoring."""
+        self._recipe, self._data, self._folder, self._export = recipe, data, folder, export
         self._histories: dict[str, History] = {}
 
     def finish(self) -> dict[str, History]:
@@ -67,8 +75,11 @@ class Run:
             return
         # Loaded from its file, so that `walnut export` gives the same model again.
         model = load_weights(folder.weights)
-        history.exported = score_model(model, self._data, folder.model, stage.precision, stage.threshold)
-        if self._score_start and stage.start and stage.start not in self._histories:
+        if self._export:
+            history.exported = self._export(model, folder.model)
+        else:
+            history.exported = score_model(model, self._data, folder.model, stage.precision, stage.threshold)
+        if not self._export and stage.start and stage.start not in self._histories:
             history.start = score_model(load_for(stage.start, self._data.main.classes), self._data)
         history.scored_on = val_fingerprint
         write_whole(folder.history, history.model_dump_json().encode())

@@ -121,7 +121,7 @@ def _starting_model(stage: Stage, data: TrainingData, find_weights: FindWeights)
     start = load_for(find_weights(stage.start), data.main.classes) if stage.start else None
     sources = start.spec.training_data.split("; ") if start else []
     sources += [f"{split.name}/train ({len(split.examples)} images)" for split in data.sets]
-    sources += ["rendered walnut canopies"] if stage.augment.rendered else []
+    sources += ["rendered walnut canopies"] if stage.augment.rendered or stage.rehearsal else []
     return starting_model(
         stage, start, data.main.classes, data.recipe.input_px, "; ".join(dict.fromkeys(sources))
     )
