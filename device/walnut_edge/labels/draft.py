@@ -41,9 +41,7 @@ class Draft:
     scanned: tuple[Corners, ...] = (WHOLE_PICTURE,)  # where the model looked
     checked: tuple[Corners, ...] = ()  # where a person has checked every fruit
     replaces: str = ""  # `boxes_digest` of the labels in another file that this began from
-    began_checked: bool = (
-        False  # Those were a person's, so a proposed box only suggests that they missed one.
-    )
+    began_checked: bool = False  # Those were a person's, so a proposed box only suggests a miss.
 
     @property
     def is_checked(self) -> bool:

@@ -48,10 +48,18 @@ def test_a_folder_is_sorted_into_checked_drafts_and_unlabelled(tmp_path):
     write_draft(a, DRAFT)
     write_draft(b, CHECKED)
     (tmp_path / "c.txt").write_text("0 .5 .5 .1 .1")
+    (tmp_path / "classes.txt").write_text("walnut")
     write_draft(c, replace(DRAFT, boxes=(SURE,), checked=()))  # A person's labels come first.
     found = read_folder(listed(tmp_path))
     assert (set(found.checked.boxes), found.drafts, found.unlabelled) == ({b, c}, {a: DRAFT}, [d])
     assert [box.corners for box in read_labels(listed(tmp_path)).boxes[b]] == [DRAWN.corners]
+
+
+def test_a_draft_takes_the_name_of_the_folders_lone_class(tmp_path):
+    a, _ = picture(tmp_path, "a.jpg"), picture(tmp_path, "b.jpg")
+    write_draft(a, replace(DRAFT, boxes=(SURE,)))
+    (tmp_path / "b.txt").write_text("0 .5 .5 .1 .1")
+    assert read_folder(listed(tmp_path)).drafts[a].boxes[0].name == "0"
 
 
 def test_a_draft_never_hides_labels_that_were_changed_after_it(tmp_path):
