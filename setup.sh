@@ -21,8 +21,8 @@ sudo ./setup.sh [OPTION]
   --network      listen on the network too, and print the address and token
   --loopback     listen on this device only, as a first install does
   --rollback     go back to the version before the last upgrade
-  --uninstall    remove the software, and keep the config, calibration, models and fault log
-  --purge        remove those too
+  --uninstall    remove the software, and keep the config, calibration, models and all that was recorded
+  --purge        remove those too, with any collected frames and recordings in $STATE_DIR
   --any-debian   accept plain Debian 12 or 13 on any processor, for testing
   --platform     print this system's release and architecture
 USAGE

@@ -9,6 +9,7 @@ from pydantic import Field, SecretStr, ValidationError, field_validator
 
 from walnut_edge.api.settings import AccessSettings, ApiSettings, RequestLimits
 from walnut_edge.capture.settings import CaptureSettings
+from walnut_edge.collect.settings import CollectSettings
 from walnut_edge.common.settings import Table
 from walnut_edge.common.toml_file import read_toml
 from walnut_edge.common.validation import first_fault
@@ -37,6 +38,7 @@ class Config(Table):
     fitness: QualityLimits = QualityLimits()
     locate: LocateSettings = LocateSettings()
     limits: RequestLimits = RequestLimits()
+    collect: CollectSettings = CollectSettings()
     record: RecordSettings = RecordSettings()
     replay: ReplaySettings = ReplaySettings()
 
@@ -98,6 +100,7 @@ def _with_absolute_paths(config: Config, folder: Path) -> dict[str, object]:
         values["locate"] = config.locate.model_copy(
             update={"calibration": absolute(config.locate.calibration)}
         )
-    if config.record.folder:
-        values["record"] = config.record.model_copy(update={"folder": absolute(config.record.folder)})
+    for key, table in ("collect", config.collect), ("record", config.record):
+        if table.folder:
+            values[key] = table.model_copy(update={"folder": absolute(table.folder)})
     return values

@@ -21,6 +21,7 @@ from walnut_edge.api.recording import recorded, replay_pipeline
 from walnut_edge.api.settings import AccessSettings, ApiSettings
 from walnut_edge.api.systemd import notify
 from walnut_edge.capture.choose import choose_source, is_replay
+from walnut_edge.collect.collector import collecting
 from walnut_edge.detect.detector import Detector
 from walnut_edge.errors import WalnutError
 from walnut_edge.pipeline.fault_log import FaultLog
@@ -61,7 +62,8 @@ def serve(config: Config, faults: FaultLog) -> int:
             signal.signal(stop_signal, server.handle_exit)
         address = url(*listener.getsockname()[:2])
         log.info("serving %s%s on %s", source.name, "" if source.live else " (not live)", address)
-        server.run([listener])
+        with collecting(pipeline, config.collect):
+            server.run([listener])
     if not pipeline.join(STOP_S):
         _exit_now(0, faults)
     return 0
