@@ -125,7 +125,7 @@ def _sheets(path: Path) -> list[tuple[str, list[_Line]]]:
         with path.open("rb") as file, warnings.catch_warnings(action="ignore"):
             sheets = []
             for sheet in load_workbook(file, read_only=True, data_only=True).worksheets:
-                sheet.reset_dimensions()  # type: ignore[attr-defined]  # Some programs record a wrong size.
+                sheet.reset_dimensions()  # Some programs record a wrong size.
                 rows = enumerate(map(_tidy_cells, sheet.iter_rows(values_only=True)), 1)
                 sheets.append(("", [(number, cells) for number, cells in rows if cells]))
             return sheets

@@ -17,6 +17,7 @@ from walnut_edge.survey.records import CountInputs, PhotoFiles, saved_counts
 from walnut_edge.survey.tables import has_count_columns
 
 CSV, GEOJSON, REPORT = "counts.csv", "counts.geojson", "report.html"
+TOTALS, TOTALS_GEOJSON, NUTS_GEOJSON = "totals.csv", "totals.geojson", "nuts.geojson"
 _EARLIER: Final = "earlier"
 _LOCK: Final = ".count.lock"
 # The hash of each summary as it was written, which shows whether someone has edited it since.
@@ -92,7 +93,7 @@ class CountFolder:
 
     def _summaries(self) -> list[Path]:
         """Lists those that hold something. A link holds nothing, since it is replaced and not followed."""
-        paths = (self.path / name for name in (REPORT, GEOJSON, CSV))
+        paths = (self.path / name for name in (REPORT, NUTS_GEOJSON, TOTALS_GEOJSON, TOTALS, GEOJSON, CSV))
         return [path for path in paths if path.is_file() and not path.is_symlink() and path.stat().st_size]
 
     def _unknown_summaries(self) -> list[Path]:

@@ -4,32 +4,40 @@ import sys
 from contextlib import closing
 
 from walnut_edge.common import parallel
+from walnut_edge.common.files import sha256
 from walnut_edge.detect.results import caveat, printable
 from walnut_edge.detect.scale import Scanner
 from walnut_edge.errors import WalnutError, complain
 from walnut_edge.survey import report, tables
 from walnut_edge.survey.census import Census, VideoCount
-from walnut_edge.survey.count_folder import CSV, GEOJSON, REPORT, CountFolder
+from walnut_edge.survey.count_folder import (
+    CSV,
+    GEOJSON,
+    NUTS_GEOJSON,
+    REPORT,
+    TOTALS,
+    TOTALS_GEOJSON,
+    CountFolder,
+)
 from walnut_edge.survey.counter import DISK_FULL, PhotoCount, PhotoCounter, PhotoFailure
 from walnut_edge.survey.relate import take_census
+from walnut_edge.survey.results import CountingModel, Results, TotalsRequest, make_results
+from walnut_edge.survey.totals import Counts
 
 
 def count_into(
-    folder: CountFolder, counter: PhotoCounter, scanner: Scanner, workers: int
-) -> tuple[list[PhotoCount], list[PhotoFailure]]:
-    """Counts every photograph and writes the summaries. Returns those counted, and those not."""
+    folder: CountFolder, counter: PhotoCounter, scanner: Scanner, workers: int, request: TotalsRequest
+) -> Results:
+    """Counts every photograph and video, works out the totals, and writes the summaries."""
+    model = CountingModel(scanner.detector.info, sha256(scanner.detector.path), scanner.least_score)
     try:
         with folder.lock():
             folder.check_summaries()
             # A new folder needs no plan, which would read every photograph once more.
             if not folder.is_new() and (earlier := folder.make_room(counter.plan())):
                 complain(f"the earlier results in {folder.path} were moved to {earlier}")
-            rows, _ = count_all(counter, workers)
-            counted = [row for row in rows if isinstance(row, PhotoCount)]
-            failed = [row for row in rows if isinstance(row, PhotoFailure)]
-            folder.write_summary(CSV, tables.as_csv(rows))
-            folder.write_summary(GEOJSON, tables.as_geojson(counted))
-            folder.write_summary(REPORT, report.render_report(folder.path, counted, failed, scanner))
+            results = make_results(Counts(*count_all(counter, workers)), model, request)
+            write_summaries(folder, results)
     except OSError as error:
         if error.errno not in DISK_FULL:
             raise
@@ -37,7 +45,16 @@ def count_into(
             f"{printable(error.filename or folder.path)}: the disk is full. The counts so far are saved: "
             "free some space, and run the same command to go on"
         ) from error
-    return counted, failed
+    return results
+
+
+def write_summaries(folder: CountFolder, results: Results) -> None:
+    folder.write_summary(CSV, tables.counts_csv(results.counts.rows))
+    folder.write_summary(GEOJSON, tables.counts_geojson(results.counts.photographs))
+    folder.write_summary(TOTALS, tables.totals_csv(results.rows))
+    folder.write_summary(TOTALS_GEOJSON, tables.totals_geojson(results.rows))
+    folder.write_summary(NUTS_GEOJSON, tables.nuts_geojson(results.counts.nuts, results.rows))
+    folder.write_summary(REPORT, report.render_report(folder.path, results))
 
 
 def count_all(counter: PhotoCounter, workers: int) -> tuple[list[PhotoCount | PhotoFailure], Census]:

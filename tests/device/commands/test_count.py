@@ -7,7 +7,6 @@ import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from urllib.parse import unquote_to_bytes
 
 import onnx
 import pytest
@@ -63,9 +62,10 @@ def test_every_output_is_written_and_a_bad_file_stops_nothing(count, photo):
     assert feature["geometry"]["coordinates"] == [-70.66, -33.45]
     assert feature["properties"] == {"path": "in/a.jpg", "count": 5, "blind": None}
     page = Path("out/report.html").read_text()
-    for words in ("visible fruit", "no total", "has not been measured", "in/b.jpg: not a JPEG", "<circle"):
+    for words in ("visible nuts", "not a yield", "has not been measured", "in/b.jpg: not a JPEG", "<circle"):
         assert words in page
-    assert re.findall('src="(.{10})', page) == ["data:image"] * 2
+    assert set(re.findall('src="(.{10})', page)) == {"data:image"}
+    assert page.count('class="viewer"') == 2
 
 
 @pytest.mark.parametrize(
@@ -125,9 +125,46 @@ def test_names_stay_text(count, photo):
     assert set(count(".")[1]) == {"./=1+1.jpg", '<script>"#.jpg', r"n\xfcsse.jpg"}
     assert count(".")[2].count("already counted") == 3
     page = Path("out/report.html").read_text()
-    assert "<script" not in page
-    links = re.findall('href="(marked[^"]*)"', page)
-    assert [Path("out", os.fsdecode(unquote_to_bytes(link))).is_file() for link in links] == [True] * 3
+    assert page.count("<script") == 1 and "&lt;script&gt;" in page
+    assert all(link.startswith("#") for link in re.findall('href="([^"]*)"', page))
+
+
+def test_hand_counts_and_another_date_are_added_without_detecting_again(count, photo):
+    def totals():
+        with Path("out/totals.csv").open(newline="") as file:
+            return {row["group"]: row for row in csv.DictReader(file)}
+
+    photo("june/a/1.png", 2)
+    photo("july/a/1.png", 3, lit=False)
+    photo("july/b/1.png", 1)
+    count("june/a", "--threshold", "0.6")
+    Path("out").rename("first")
+    count("july")
+    Path("hand.csv").write_text("tree,nuts\na,9\nb,3\n")
+    status, _, err = count("july", "--hand-counts", "hand.csv", "--nut-mass-g", "10", "--compare", "first")
+    assert (status, err.count("already counted")) == (0, 2) and not Path("out/earlier").exists()
+    row = totals()["july/a"]
+    assert (row["count"], row["yield_kg"], row["earlier_count"], row["change"]) == ("3", "0.09", "2", "")
+    assert "differ in model or threshold" in row["note"]
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        (["--areas", "gone.geojson"], "gone.geojson: No such file"),
+        (["--areas", "swapped.geojson"], "swapped"),
+        (["--nut-mass-g", "12"], "needs --hand-counts"),
+        (["--compare", "out"], "own --out"),
+        (["--compare", "."], "has no totals.csv"),
+    ],
+)
+def test_a_fault_in_the_growers_files_shows_before_any_counting(
+    count, photo, toy_model, capsys, options, words
+):
+    photo("a.jpg", gps=SANTIAGO)
+    Path("swapped.geojson").write_text('{"type": "Point", "coordinates": [-33.45, -70.66]}')
+    assert main(["count", "a.jpg", "--model", str(toy_model), "--out", "out", *options]) == 1
+    assert words in capsys.readouterr().err and not Path("out").exists()
 
 
 def test_a_poor_picture_is_flagged_even_if_it_shows_fruit(count, photo):
@@ -164,7 +201,9 @@ def contents(folder):
     return {str(path.relative_to(folder)): path.read_bytes() for path in files}
 
 
-@pytest.mark.parametrize("name", ["counts.csv", "counts.geojson", "report.html"])
+@pytest.mark.parametrize(
+    "name", ["counts.csv", "counts.geojson", "report.html", "totals.csv", "nuts.geojson"]
+)
 def test_a_growers_own_file_is_not_replaced(photo, toy_model, tmp_path, capsys, name):
     (out := tmp_path / "out").mkdir()
     (out / name).write_text("path,count\na.jpg,41\n")
@@ -282,5 +321,7 @@ def test_a_broken_video_is_named_as_not_counted(count, photo, tmp_path, photogra
     status, rows, err = count("in")
     assert status == 1 and "in/clips/row4.MP4: not a video that can be read" in err
     assert rows["in/clips/row4.MP4"]["count"] == ""
-    assert f"Counted {photographs} of {photographs + 1} files" in Path("out/report.html").read_text()
+    assert "Not counted: in/clips/row4.MP4" in Path("out/report.html").read_text()
+    total = Path("out/totals.csv").read_text().splitlines()[1]
+    assert total.startswith('"all",1,1,' if photographs else '"all","","",')
     assert Path("out/boxes/a.jpg.json").is_file() == bool(photographs)

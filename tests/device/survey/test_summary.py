@@ -1,11 +1,6 @@
-from pathlib import Path
-
 from walnut_edge import Detector
 from walnut_edge.detect.contract import Accuracy
-from walnut_edge.survey.counter import PhotoCount
-from walnut_edge.survey.gps import GpsPosition
-from walnut_edge.survey.gps_map import draw_map
-from walnut_edge.survey.report import counting_error
+from walnut_edge.survey.summary import counting_error
 
 
 def test_the_counting_error_is_the_models_own_or_none(toy_model):
@@ -23,13 +18,3 @@ def test_the_counting_error_is_the_models_own_or_none(toy_model):
     assert "high" not in said(data="my-orchard/val", count_error=4, count_bias=-4)
     assert "apples" not in said(data="my-orchard/val", **measured)
     assert "does not hold at 0.9" in said(0.9, data="my-orchard/val", **measured)
-
-
-def test_the_map_tells_a_blind_photograph_from_an_empty_one():
-    at = GpsPosition(latitude_deg=45, longitude_deg=5)
-    empty, blind = (
-        draw_map([PhotoCount("a.jpg", 0, 1, False, flaw, at, Path(), Path(), False)])
-        for flaw in (None, "too-dark")
-    )
-    assert 'class="blind"' in blind and "too-dark" in blind
-    assert 'class="blind"' not in empty
