@@ -10,7 +10,11 @@ if TYPE_CHECKING:
     from walnut_training.data.dataset import Dataset, DataSource, Split
 
 
-def add_data_arguments(parser: argparse.ArgumentParser, several: bool = False) -> None:
+def add_data_arguments(
+    parser: argparse.ArgumentParser,
+    several: bool = False,
+    holding: str = "pictures with YOLO, VOC, COCO or LabelMe labels",
+) -> None:
     more = "; repeat it to mix sets, the first of which is scored on" if several else ""
     parser.add_argument(
         "--data",
@@ -18,7 +22,7 @@ def add_data_arguments(parser: argparse.ArgumentParser, several: bool = False) -
         action="append" if several else "store",
         required=True,
         metavar="DIR",
-        help=f"pictures with YOLO, VOC, COCO or LabelMe labels{more}",
+        help=holding + more,
     )
     parser.add_argument(
         "--format", choices=("yolo", "voc", "coco", "labelme"), help="needed only if DIR holds several"
