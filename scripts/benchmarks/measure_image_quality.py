@@ -79,7 +79,8 @@ def near_frames(
 
 def live_cost_ms(image: Picture, width_px: int) -> float:
     """Returns the CPU time of checking a live frame, on frames that are too many to stay in the cache."""
-    frames = [cv2.resize(image + np.uint8(step), (width_px, width_px * 9 // 16)) for step in range(6)] * 8
+    wide: Picture = cv2.resize(image, (width_px, width_px * 9 // 16))
+    frames: list[Picture] = [np.roll(wide, step, axis=0) for step in range(6)] * 8
     freeze, began_s = FreezeDetector(1), time.thread_time()
     for frame in frames:
         check_quality(measure_quality(frame), QualityLimits())

@@ -33,7 +33,8 @@ def measure(detector: Detector, canopies: list[Canopy], range_m: float) -> list[
             found = detector.detect(view.image)
             wanted = view.boxes[(view.visible >= CLEAR) | (view.ids == nut_id)]
             centres = (found.boxes[:, None, :2] + found.boxes[:, None, 2:]) / 2
-            on_nut = ((centres >= view.boxes[:, :2]) & (centres <= view.boxes[:, 2:])).all(axis=2).any(axis=1)
+            inside = (centres >= view.boxes[:, :2]) & (centres <= view.boxes[:, 2:])
+            on_nut = np.any(inside.all(axis=2), axis=1)
             quality = allow_for_near_fruit(measure_quality(view.image), view.image, found)
             blind = check_quality(quality, QualityLimits()) is not None
             counts += len(match(found.boxes, wanted)), len(wanted), (~on_nut).sum(), blind

@@ -15,6 +15,7 @@ from walnut_edge.api.openapi import problems
 from walnut_edge.api.problems import Problem, RequestCode
 from walnut_edge.capture.demo import DemoSource
 from walnut_edge.common.settings import Table
+from walnut_edge.geometry.map_inputs import Clear
 from walnut_edge.geometry.settings import Mount, Offset, Vector
 from walnut_edge.geometry.transform import Transform
 from walnut_edge.pipeline.pipeline import Pipeline
@@ -109,12 +110,14 @@ def add_simulator_routes(app: FastAPI, pipeline: Pipeline, mount: Mount | None) 
         "/v1/sim/reset", responses=problems(400, 408, 413, 429), openapi_extra=json_body_schema(SimScene)
     )
     async def reset_simulator(request: Request) -> SimArm:
-        """Grows a row, and puts the camera on a simulated arm 0.6 m in front of it."""
+        """Grows a row, puts the camera on a simulated arm 0.6 m in front of it, and clears the map."""
         nonlocal simulator
         scene = await read_json_body(request, SimScene, MAX_BODY_BYTES)
         with resets.acquire():
             simulator = await asyncio.to_thread(_start, scene, source, mount)
         source.steered_view = simulator.render
+        mapper = pipeline.analyser.mapper
+        mapper.apply(Clear(mapper.clock()))
         return _read_arm(simulator, SimArmQuery())
 
     @app.post("/v1/sim/move", responses=refusals, openapi_extra=json_body_schema(SimMove))

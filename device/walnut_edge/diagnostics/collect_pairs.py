@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from walnut_edge.client import Client
+from walnut_edge.client import Client, NoResult
 from walnut_edge.common.files import write_whole
 from walnut_edge.errors import WalnutError
 from walnut_edge.geometry.transform import Transform
@@ -61,7 +61,12 @@ def _watch_rests(client: Client) -> Iterator[tuple[bytes, Transform]]:
         if rest is None or (last and _within(rest, last, NEW_POSE)):
             window, jpeg = [each for each in window if time_s - each[0] < 0.9 * BEFORE_S], None
         elif jpeg is None:
-            preview = client.request("GET", f"/v1/preview?max_age_ms={500 * BEFORE_S}")
+            try:
+                preview = client.request("GET", f"/v1/preview?max_age_ms={500 * BEFORE_S}")
+            except NoResult:
+                if time_s - window[0][0] > SILENT_S:
+                    raise
+                continue  # A late frame should not end a collection.
             jpeg, taken_s = base64.b64decode(preview["jpeg_base64"]), time_s
         elif time_s - taken_s >= AFTER_S:
             yield jpeg, rest

@@ -31,7 +31,7 @@ def render_board(
     middle_x, middle_y = (np.array(texture.shape[::-1]) - 1) / 2
     to_board = np.array([[1, 0, -middle_x], [0, 1, -middle_y], [0, 0, SQUARE_PX / square_m]])
     large = PinholeCamera(
-        *(OVERSAMPLE * side for side in (camera.width_px, camera.height_px, camera.focal_px))
+        OVERSAMPLE * camera.width_px, OVERSAMPLE * camera.height_px, OVERSAMPLE * camera.focal_px
     )
     homography = large.matrix @ np.linalg.inv(pose)[:3, [0, 1, 3]] @ to_board
     grey = cv2.warpPerspective(texture, homography, (large.width_px, large.height_px), borderValue=(120,))

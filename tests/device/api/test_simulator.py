@@ -65,3 +65,12 @@ def test_bad_requests_are_named_and_every_reply_is_described(serve):
         assert reply.status_code == 422 and cause in reply.json()["detail"]
     schemas = api.get("/openapi.json").json()["components"]["schemas"]
     assert all(field["description"] for field in schemas["SimNut"]["properties"].values())
+
+
+def test_the_map_hears_nothing_from_the_simulator_but_to_forget_the_old_row(serve):
+    api, inputs = serve(source="demo", capture=SMALL), []
+    api.pipeline.analyser.mapper.journal = inputs.append
+    api.post("/v1/sim/reset", json={})
+    api.get("/v1/sim/arm")
+    api.get("/v1/sim/truth")
+    assert {type(each).__name__ for each in inputs} - {"FrameBoxes"} == {"Clear"}

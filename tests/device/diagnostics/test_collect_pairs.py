@@ -4,6 +4,7 @@ from itertools import islice
 import numpy as np
 import pytest
 
+from walnut_edge.client import NoResult
 from walnut_edge.diagnostics import collect_pairs as collecting
 from walnut_edge.errors import WalnutError
 from walnut_edge.geometry.pose_table import read_poses
@@ -19,6 +20,8 @@ class ScriptedDaemon:
         # It rests, pauses too briefly, creeps at 1 cm/s, and rests again.
         x_m = np.interp(self.time_s, (0, 4, 5, 5.8, 6, 11, 12), (0.1, 0.1, 0.2, 0.2, 0.3, 0.35, 0.5))
         if path != "/v1/poses":
+            if self.time_s < 1.5:
+                raise NoResult("stale", "the newest frame is too old")
             return {"jpeg_base64": base64.b64encode(str(x_m).encode())}
         self.time_s += 0.02
         translation_m = self.rng.normal((x_m, 0, 0), 0.001)
