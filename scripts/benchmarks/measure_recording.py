@@ -5,6 +5,7 @@ It runs the daemon's own pipeline on rendered frames with sensor noise, while po
 
 import argparse
 import itertools
+import logging
 import sys
 import tempfile
 import threading
@@ -78,8 +79,8 @@ def measure(model: str, width_px: int, seconds: float, pictures: str | None, fol
     config = Config.model_validate({"model": model, "capture": {"width_px": width_px}, "record": record})
     source = NoisyCamera(width_px, seconds)
     pipeline = Pipeline(source, Detector(model, 1), config.pipeline_settings(), FaultLog())
-    began_s = time.process_time()
     with recorded(pipeline, config) as recorder:
+        began_s = time.process_time()
         latencies_ms, found = run(pipeline)
     cpu_ms = 1000 * (time.process_time() - began_s) / len(latencies_ms)
     figures = (*np.percentile(latencies_ms, (50, 99)), cpu_ms)
@@ -107,6 +108,7 @@ def main() -> None:
     parser.add_argument("--widths-px", type=int, nargs="+", default=[640, 1920])
     parser.add_argument("--seconds", type=float, default=8)
     args = parser.parse_args()
+    logging.disable(logging.WARNING)  # Each source's end would be logged.
     cv2.setNumThreads(1)  # These two are as in the daemon.
     sys.setswitchinterval(0.001)
     print(

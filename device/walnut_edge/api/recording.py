@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, TypeVar
 
 from fastapi import FastAPI, Query
+from pydantic import BaseModel
 
 from walnut_edge.api.config import Config
 from walnut_edge.api.feed import ResultFeed
@@ -49,9 +50,9 @@ def recorded(pipeline: Pipeline, config: Config) -> Iterator["Recorder | None"]:
         format_version=FORMAT_VERSION,
         session_id=pipeline.session_id,
         source=pipeline.source.kind,
-        environment=describe_environment(),
+        environment=describe_environment(pipeline.detector.path),
         model=config.model,
-        model_sha256=sha256(pipeline.detector.path),
+        model_sha256=sha256(find_model(config.model)),
         classes=pipeline.detector.info.classes,
         threshold=pipeline.analyser.threshold,
         frozen_after_s=pipeline.source.frozen_after_s,
@@ -82,10 +83,10 @@ def replay_pipeline(config: Config, faults: FaultLog) -> Pipeline:
     same_model = sha256(detector.path) == session.model_sha256
     same_threshold = config.threshold in (None, session.threshold)
     quality, locate = _overridden(session.quality, config.fitness), _overridden(session.locate, config.locate)
-    changed = (model_is_given and not same_model) or not same_threshold or quality != session.quality
+    changed = (model_is_given and not same_model) or not same_threshold or _differ(quality, session.quality)
     if changed or locate.track_expiry_s != session.locate.track_expiry_s or config.replay.always_detect:
         boxes = Boxes.NEW
-    elif same_model and session.environment == describe_environment():
+    elif same_model and session.environment == describe_environment(detector.path):
         boxes = Boxes.REPEATED
     elif detector.info.classes == session.classes:
         boxes = Boxes.STORED
@@ -99,6 +100,12 @@ def replay_pipeline(config: Config, faults: FaultLog) -> Pipeline:
     # Another model's scores are on another scale, so it keeps its own threshold.
     follow_threshold = same_threshold and (same_model or boxes is Boxes.STORED)
     analyser = ReplayAnalyser(source, detector, analysis, follow_threshold)
+    # With other boxes or geometry the map gives out other ids, and a report would fall on another nut.
+    source.gives_reports = not (
+        boxes is Boxes.NEW
+        or _differ(locate, session.locate)
+        or _differ(analyser.calibration, session.calibration)
+    )
     return Pipeline(source, detector, settings, faults, analyser)
 
 
@@ -107,6 +114,12 @@ def _has_model(session: "Session") -> bool:
         return sha256(find_model(session.model)) == session.model_sha256
     except (WalnutError, OSError):
         return False
+
+
+def _differ(first: BaseModel | None, second: BaseModel | None) -> bool:
+    """Compares values, apart from the name of the calibration's file."""
+    values = [each.model_dump(exclude={"calibration"}) if each else None for each in (first, second)]
+    return values[0] != values[1]
 
 
 def _overridden(stored: Settings, given: Settings) -> Settings:

@@ -19,11 +19,12 @@ from walnut_edge.capture.frame import Frame, FrameSource, SourceError
 from walnut_edge.capture.pace import ticks
 from walnut_edge.common.validation import first_fault
 from walnut_edge.detect.detector import Detector
+from walnut_edge.geometry.calibration import CalibrationError
 from walnut_edge.geometry.mapper import Mapper
 from walnut_edge.pipeline.analysis import FrameAnalyser
-from walnut_edge.pipeline.faults import Fault
+from walnut_edge.pipeline.faults import Fault, FaultCode
 from walnut_edge.pipeline.settings import AnalysisSettings
-from walnut_edge.pipeline.snapshot import FrameInfo, Snapshot
+from walnut_edge.pipeline.snapshot import FrameInfo, FrameResult, Snapshot
 from walnut_edge.recording import topics
 from walnut_edge.recording.mcap_file import DamagedRecordingError, read_messages
 from walnut_edge.recording.pictures import blank_image
@@ -74,6 +75,7 @@ class ReplaySource(FrameSource):
     kind = "replay"
     live = drops_frames = False
     mapper: Mapper
+    gives_reports = True
 
     def __init__(self, path: Path, session: Session, boxes: Boxes, fps: float | None) -> None:
         self.name = f"{path.name} ({boxes})"
@@ -96,7 +98,7 @@ class ReplaySource(FrameSource):
         try:
             for logged_s, step, picture in self._steps():
                 # The pipeline finishes with one frame before it asks for the next, so the order holds.
-                if given := step.poses or step.report or step.clear:
+                if given := step.poses or step.clear or (step.report if self.gives_reports else None):
                     self.mapper.apply(given)
                 elif step.frame and (frame := self._frame(step.frame, picture)):
                     due_s = next(clock) if clock else _wait_for_turn(logged_s, last_s)
@@ -158,11 +160,19 @@ class ReplayAnalyser(FrameAnalyser):
         recorded = Frame(frame.image, stored.captured_s, stored.exposure_began_s, frame.sensor)
         if frame.boxes is Boxes.STORED:
             info = FrameInfo(stored.seq, recorded, datetime.now(UTC), stored.quality, stored.threshold)
-            outcome = stored.outcome if isinstance(stored.outcome, Fault) else stored.outcome.restored()
-            seen = Snapshot(info.repeated(stored.repeat_s), outcome)
+            seen = Snapshot(info.repeated(stored.repeat_s), self._stored_outcome(frame))
         else:
             seen = self.detect_and_track(recorded, stored.plan)
         located = self.locate_and_map(seen)
         assert located.info
         played = replace(located.info, seq=stored.seq, frame=frame, captured_at=datetime.now(UTC))
         return replace(located, info=played)
+
+    def _stored_outcome(self, frame: ReplayFrame) -> FrameResult | Fault:
+        stored = frame.stored
+        try:
+            if self.calibration:  # The config may give another calibration than the recording's.
+                self.calibration.check_view((stored.width_px, stored.height_px), frame.crop_px)
+        except CalibrationError as error:
+            return Fault(FaultCode.WRONG_CALIBRATION, str(error))
+        return stored.outcome if isinstance(stored.outcome, Fault) else stored.outcome.restored()

@@ -12,6 +12,7 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
 
 from walnut_edge.capture.frame import Sensor
+from walnut_edge.common.files import sha256
 from walnut_edge.detect.coverage import Coverage
 from walnut_edge.detect.detections import Detections
 from walnut_edge.detect.plan import SearchPlan
@@ -146,10 +147,12 @@ class Step(_Stored):
     clear: Clear | None = None
 
 
-def describe_environment() -> str:
-    """Names the libraries and the processor's features, any of which can change a score's last digits."""
+def describe_environment(model_file: Path) -> str:
+    """Names what can change a score's last digits: libraries, the processor, and a tuned model's file."""
     versions = [f"{name} {metadata.version(name)}" for name in ("walnut-edge", "onnxruntime")]
     cpuinfo = Path("/proc/cpuinfo")
     features = re.search(rb"(?m)^(flags|Features).*", cpuinfo.read_bytes() if cpuinfo.exists() else b"")
     processor = f"{platform.machine()} {zlib.crc32(features[0] if features else b''):08x}"
-    return ", ".join([*versions, f"numpy {np.__version__}", f"opencv {cv2.__version__}", processor])
+    return ", ".join(
+        [*versions, f"numpy {np.__version__}", f"opencv {cv2.__version__}", processor, sha256(model_file)[:8]]
+    )

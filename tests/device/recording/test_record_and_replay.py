@@ -21,6 +21,7 @@ from walnut_edge.api.target_schemas import target_bodies
 from walnut_edge.capture.frame import Frame, FrameSource
 from walnut_edge.detect.live import LiveDetector
 from walnut_edge.errors import WalnutError
+from walnut_edge.geometry.calibration import Calibration
 from walnut_edge.geometry.map_inputs import Clear, PoseBatch, Report
 from walnut_edge.geometry.poses import Pose
 from walnut_edge.pipeline import pipeline as pipeline_module
@@ -229,7 +230,7 @@ def test_lossy_and_lost_pictures_do_not_change_a_replay(tmp_path, toy_model, swe
 
 
 def test_another_machine_serves_the_stored_boxes(original, monkeypatch):
-    monkeypatch.setattr(steps, "describe_environment", lambda: "a Pi")
+    monkeypatch.setattr(steps, "describe_environment", lambda _: "a Pi")
     monkeypatch.setattr(LiveDetector, "detect", None)
     again = replay(original.path)
     assert again.name.endswith("(stored boxes)")
@@ -245,6 +246,18 @@ def test_a_replay_takes_from_a_config_file_only_what_the_file_says(original, tmp
     before, after = (min(nut["range_m"] for nut in run.results[0]["detections"]) for run in (original, again))
     assert after == pytest.approx(2 * before, rel=0.01)
     assert again.results[0]["detections"][0]["reachable"] is not None
+    assert {target["attempts"] for target in again.targets} == {0}  # The reports' ids were of another map.
+
+
+def test_stored_boxes_are_placed_by_a_new_calibration_only_if_it_fits(original, tmp_path, monkeypatch):
+    monkeypatch.setattr(steps, "describe_environment", lambda _: "a Pi")
+
+    def replay_with(*size_and_focal_px):
+        (path := tmp_path / "camera.yaml").write_text(Calibration.pinhole(*size_and_focal_px).to_yaml())
+        return replay(original.path, locate={"calibration": path})
+
+    assert replay_with(640, 360, 700).targets == original.targets
+    assert {result.code for result in replay_with(1280, 720, 700).results} == {"wrong-calibration"}
 
 
 def test_the_search_of_large_frames_repeats_whatever_the_machines_speed(tmp_path):
