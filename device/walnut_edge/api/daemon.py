@@ -8,6 +8,7 @@ import socket
 import sys
 from contextlib import ExitStack
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn, cast
 
 import cv2
@@ -39,8 +40,11 @@ STOP_S = 1.0
 TICKS_PER_S = 10  # of uvicorn's main loop
 
 
-def serve(config: Config, faults: FaultLog) -> int:
-    """Runs the pipeline and the API until a signal stops them. Returns the exit status."""
+def serve(config: Config, faults: FaultLog, tuned_model: Path | None = None) -> int:
+    """Runs the pipeline and the API until a signal stops them. Returns the exit status.
+
+    `tuned_model` is a file to run in place of `config.model`, which gives the same answers.
+    """
     named = config.source.get_secret_value()
     source = None if is_replay(named) else choose_source(named, config.capture_settings())
     with listen(config.access_settings()) as listener, ExitStack() as recording:
@@ -49,7 +53,7 @@ def serve(config: Config, faults: FaultLog) -> int:
         # By default a request waits up to 5 ms for a busy thread to give up the interpreter.
         sys.setswitchinterval(0.001)
         if source:
-            detector = Detector(config.model, config.threads)
+            detector = Detector(tuned_model or config.model, config.threads)
             pipeline = Pipeline(source, detector, config.pipeline_settings(), faults)
         else:
             pipeline = replay_pipeline(config, faults)

@@ -8,12 +8,8 @@ import logging
 import os
 from contextlib import closing
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from walnut_edge.errors import WalnutError
-
-if TYPE_CHECKING:
-    from walnut_edge.api.config import Config
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -30,6 +26,8 @@ def run(args: argparse.Namespace) -> int:
     from walnut_edge.api.config import load_config
     from walnut_edge.api.daemon import serve
     from walnut_edge.api.log_filter import RepeatFilter
+    from walnut_edge.detect.shipped import find_model
+    from walnut_edge.diagnostics.tuned import load_tuning
     from walnut_edge.pipeline.fault_log import FaultLog
 
     options = {key: getattr(args, key) for key in ("source", "model", "host", "port")}
@@ -44,19 +42,11 @@ def run(args: argparse.Namespace) -> int:
             if args.record:
                 record = config.record.model_copy(update={"folder": args.record})
                 config = config.model_copy(update={"record": record})
-            return serve(_tuned(config, args.config) if args.config else config, faults)
+            tuning = load_tuning(args.config, find_model(config.model)) if args.config else None
+            if tuning:
+                # `model` stays as it was given, because a recording and its replay know the model by it.
+                config = config.model_copy(update={"threads": config.threads or tuning.threads})
+            return serve(config, faults, tuning.model if tuning else None)
         except WalnutError as error:
             faults.note_failed_start(str(error))
             raise
-
-
-def _tuned(config: "Config", path: Path) -> "Config":
-    """Applies what `walnut tune` chose for this model. The config's own `threads` comes first."""
-    from walnut_edge.detect.shipped import find_model
-    from walnut_edge.diagnostics.tuned import load_tuning
-
-    if tuning := load_tuning(path, find_model(config.model)):
-        return config.model_copy(
-            update={"model": str(tuning.model), "threads": config.threads or tuning.threads}
-        )
-    return config

@@ -28,10 +28,10 @@ def config(tmp_path):
 
 
 def served(monkeypatch, config):
-    configs = []
-    monkeypatch.setattr(daemon, "serve", lambda config, _: configs.append(config) or 0)
+    calls = []
+    monkeypatch.setattr(daemon, "serve", lambda config, _, model: calls.append((config.threads, model)) or 0)
     assert main(["serve", "--config", str(config)]) == 0
-    return configs[0]
+    return calls[0]
 
 
 def test_the_signed_variant_finds_the_same_nuts(tmp_path):
@@ -61,12 +61,12 @@ def test_more_threads_must_earn_their_place():
 
 
 def test_the_daemon_runs_what_was_chosen_unless_the_config_sets_threads(config, monkeypatch):
-    assert served(monkeypatch, config).threads is None
+    assert served(monkeypatch, config) == (None, None)
     save_tuning(config, FAST, 3, with_signed_activations(FAST.read_bytes()))
-    tuned = served(monkeypatch, config)
-    assert tuned.threads == 3 and Detector(tuned.model).path.parent == config.parent / "tuned"
+    threads, model = served(monkeypatch, config)
+    assert threads == 3 and Detector(model).path.parent == config.parent / "tuned"
     config.write_text('model = "gdad-fast"\nthreads = 2\n')
-    assert served(monkeypatch, config).threads == 2
+    assert served(monkeypatch, config) == (2, model)
 
 
 def test_a_choice_does_not_outlive_its_model_or_survive_damage(config, tmp_path):
