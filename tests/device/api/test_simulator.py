@@ -2,6 +2,8 @@ import numpy as np
 import pytest
 
 from walnut_edge.geometry.transform import Transform
+from walnut_edge.synthetic.canopy import Canopy, look_at
+from walnut_edge.synthetic.patches import PinholeCamera
 
 MOUNT = {"translation_m": [0.03, -0.05, 0.02], "rotation_xyzw": [0.1, 0, 0.7, 0.707]}
 SMALL = {"width_px": 160, "fps": 10}
@@ -74,3 +76,11 @@ def test_the_map_hears_nothing_from_the_simulator_but_to_forget_the_old_row(serv
     api.get("/v1/sim/arm")
     api.get("/v1/sim/truth")
     assert {type(each).__name__ for each in inputs} - {"FrameBoxes"} == {"Clear"}
+
+
+def test_frames_show_the_row_once_it_is_reset(serve, until):
+    api = serve(source="demo", capture=SMALL, locate={"mount": MOUNT})
+    reset_s = api.post("/v1/sim/reset", json={"seed": 5}).json()["time_s"]
+    info = until(lambda: (info := api.pipeline.snapshot.info) and info.frame.captured_s > reset_s and info)
+    row = Canopy.row(seed=5).render(look_at((0, 0, 0), (1, 0, 0)), 0, PinholeCamera(160, 90, 700))
+    assert np.abs(info.frame.image - row.astype(int)).mean() < 3
