@@ -13,6 +13,7 @@ from shapely.geometry.base import BaseGeometry
 
 from walnut_edge.detect.results import printable
 from walnut_edge.survey.gps import GpsPosition, to_metres
+from walnut_edge.survey.picture_finder import PictureFinder
 from walnut_edge.survey.summary import count_in_words
 from walnut_edge.survey.totals import Counts, TotalRow, plural
 
@@ -77,18 +78,18 @@ class _Shades:
         return [f"{a:,}" + f"\N{EN DASH}{b:,}" * (a < b) for a, b in zip(starts, ends, strict=True)]
 
 
-def lay_out_map(counts: Counts, rows: Sequence[TotalRow], numbers: Mapping[str, int]) -> GroundMap | None:
-    """Returns the map, or None without GPS. `numbers` gives each picture in the report by its path."""
+def lay_out_map(counts: Counts, rows: Sequence[TotalRow], finder: PictureFinder) -> GroundMap | None:
+    """Returns the map, or None without GPS."""
     if (origin := counts.origin) is None:
         return None
-    pictures, cameras_m = _picture_layer(counts, numbers, origin)
+    pictures, cameras_m = _picture_layer(counts, finder.numbers, origin)
     views = [shapely.MultiPoint(to_metres(outline, origin)).convex_hull for outline in counts.outlines]
     covered = shapely.union_all(views)
     shown = shapely.GeometryCollection([covered, shapely.MultiPoint(cameras_m), shapely.Point(0, 0)])
     # Areas that were missed are shown if they are close, but a distant block must not shrink the rest.
     near = shown.envelope.buffer(max(_MIN_SPAN_M, shown.envelope.length / 8))
     areas = [row.place.ground for row in rows if row.place and near.intersects(row.place.ground.centroid)]
-    layers = [*_area_layers(counts, rows, numbers), pictures, _nut_layer(counts, numbers, origin)]
+    layers = [*_area_layers(rows, finder), pictures, _nut_layer(counts, finder, origin)]
     return GroundMap(
         origin,
         _view_box(shapely.total_bounds([shown, *areas])),
@@ -96,12 +97,6 @@ def lay_out_map(counts: Counts, rows: Sequence[TotalRow], numbers: Mapping[str, 
         round(100 * _usual_spacing_m(cameras_m)),
         [layer for layer in layers if layer.marks],
     )
-
-
-def best_picture(counts: Counts, nut_indices: Sequence[int], numbers: Mapping[str, int]) -> int | None:
-    """Returns the number of the picture that shows the most of these nuts."""
-    votes = Counter(seen.path for at in nut_indices for seen in counts.nuts[at].sightings)
-    return next((numbers[path] for path, _ in votes.most_common() if path in numbers), None)
 
 
 def _picture_layer(
@@ -153,7 +148,7 @@ def _usual_spacing_m(points_m: NDArray[np.float64]) -> float:
     return float(np.median(distances_m))
 
 
-def _area_layers(counts: Counts, rows: Sequence[TotalRow], numbers: Mapping[str, int]) -> list[Layer]:
+def _area_layers(rows: Sequence[TotalRow], finder: PictureFinder) -> list[Layer]:
     """Makes a layer for each kind of shape in each file, since a tree and a block need different shades."""
     by_layer = defaultdict(list)
     for row in rows:
@@ -178,7 +173,7 @@ def _area_layers(counts: Counts, rows: Sequence[TotalRow], numbers: Mapping[str,
                 Mark(
                     "; ".join((f"{row.group}: {count_in_words(row)}", *row.notes)),
                     shades.of(whole.get(row.group)),
-                    best_picture(counts, row.nut_indices.tolist(), numbers),
+                    finder.of_row(row),
                     label,
                     round(100 * middle.x),
                     round(-100 * middle.y),
@@ -199,7 +194,7 @@ def _label_room_m(ground: BaseGeometry, middle: shapely.Point) -> float:
     return 2 * ground.boundary.distance(middle)
 
 
-def _nut_layer(counts: Counts, numbers: Mapping[str, int], origin: GpsPosition) -> Layer:
+def _nut_layer(counts: Counts, finder: PictureFinder, origin: GpsPosition) -> Layer:
     """Counts nuts in square cells. Those of a photograph from the ground have no place of their own."""
     placed = {
         index: nut.position
@@ -220,7 +215,7 @@ def _nut_layer(counts: Counts, numbers: Mapping[str, int], origin: GpsPosition) 
     squares = defaultdict(list)
     for (column, row), indices in nuts_in.items():
         square = f"M{column * size} {-row * size}h{size}v-{size}h-{size}z"
-        squares[shades.of(len(indices)), best_picture(counts, indices, numbers)].append(square)
+        squares[shades.of(len(indices)), finder.of_nuts(indices)].append(square)
     marks = [Mark("", shade, picture, path="".join(parts)) for (shade, picture), parts in squares.items()]
     return Layer("Nuts", "nuts", f"Nuts in each {size_m:g} m square", shades.labels(), marks)
 

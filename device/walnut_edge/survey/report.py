@@ -19,7 +19,8 @@ from walnut_edge.detect.results import printable
 from walnut_edge.survey import summary
 from walnut_edge.survey.census import VideoCount
 from walnut_edge.survey.counter import PhotoCount
-from walnut_edge.survey.gps_map import best_picture, lay_out_map
+from walnut_edge.survey.gps_map import lay_out_map
+from walnut_edge.survey.picture_finder import PictureFinder
 from walnut_edge.survey.report_pictures import data_url
 from walnut_edge.survey.results import Results
 from walnut_edge.survey.totals import Counts, plural
@@ -103,7 +104,7 @@ def _render_page(
     concerns: int,
 ) -> str:
     counts, rows = results.counts, summary.rows_worth_listing(results)
-    numbers = {picture.file.path: picture.number for picture in pictures}
+    finder = PictureFinder(counts, {picture.file.path: picture.number for picture in pictures})
     script = (resources.files("walnut_edge.survey") / "templates/report.js").read_text(encoding="utf-8")
     return load_template("walnut_edge.survey", "report.html").render(
         results=results,
@@ -112,8 +113,8 @@ def _render_page(
         plural=plural,
         subject=_subject(counts),
         findings=summary.findings(results),
-        map=lay_out_map(counts, rows[:MAX_ROWS], numbers),
-        rows=[(row, best_picture(counts, row.nut_indices.tolist(), numbers)) for row in rows[:MAX_ROWS]],
+        map=lay_out_map(counts, rows[:MAX_ROWS], finder),
+        rows=[(row, finder.of_row(row)) for row in rows[:MAX_ROWS]],
         unlisted_rows=max(0, len(rows) - MAX_ROWS),
         pictures=pictures,
         look_first=look_first,

@@ -148,7 +148,7 @@ def _overlap(results: Results) -> Iterator[Finding]:
             "Some pictures could not be matched to the others, and may show the same nuts, so they are not "
             f"added. If they all show different nuts, the total is {total.at_most:,}.",
             True,
-            f"To add them, use {option}." + f" They are {named}." * bool(names),
+            f"If you know that they do, use {option}." + f" Not related: {named}." * bool(names),
         )
     if results.request.distinct:
         what = "folder and video" if results.request.distinct == "folders" else "photograph and video"

@@ -4,16 +4,17 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from typing import Final, Literal
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.sparse import lil_array
+from scipy.sparse.csgraph import connected_components
 
-from walnut_edge.images import VIDEO_SUFFIXES
 from walnut_edge.survey.area_nuts import PlacedArea
 from walnut_edge.survey.census import Census, Nut, Total, VideoCount
-from walnut_edge.survey.counter import PhotoCount, PhotoFailure
+from walnut_edge.survey.counter import PhotoCount, PhotoFailure, is_video
 from walnut_edge.survey.gps import GpsPosition
 from walnut_edge.survey.yield_fit import Estimate
 
@@ -215,27 +216,16 @@ class Totaller:
 
 def _places(groups: Sequence[Iterable[str]], distinct: Distinct) -> list[int]:
     """Numbers each group's place. Groups in different places share no nuts, by the user's word."""
-    if distinct is None:
+    if distinct is None or not groups:
         return [0] * len(groups)
     # A group that spans two folders joins them into one place.
-    joined: dict[object, set[int]] = {}
-    places = list(range(len(groups)))
+    first_group: dict[object, int] = {}
+    links = lil_array((len(groups), len(groups)), dtype=bool)
     for index, paths in enumerate(groups):
-        for path in paths:
-            is_own_place = distinct == "files" or PurePath(path).suffix.lower() in VIDEO_SUFFIXES
-            joined.setdefault(path if is_own_place else PurePath(path).parent, set()).add(index)
-
-    def root(index: int) -> int:
-        while places[index] != index:
-            index = places[index]
-        return index
-
-    for members in joined.values():
-        roots = set(map(root, members))
-        lowest = min(roots)
-        for index in roots:
-            places[index] = lowest
-    return [root(index) for index in range(len(groups))]
+        for path in map(Path, paths):
+            place = path if distinct == "files" or is_video(path) else path.parent
+            links[index, first_group.setdefault(place, index)] = True
+    return list(connected_components(links, directed=False)[1])
 
 
 def plural(number: int, noun: str) -> str:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Final
 
 import numpy as np
+from scipy.special import stdtrit  # the quantiles of Student's t
 
 CONFIDENCE: Final = 0.9
 
@@ -66,14 +67,5 @@ def fit_ratio(visible: Sequence[float], true: Sequence[float], extra_variance: f
         ratio_variance=float(squared_residuals.sum() / y.sum() ** 2) + extra_variance,
         tree_variance=float((log_residuals**2).sum() / (bearing.sum() - 1)),
         visible_per_tree=float((x**2).sum() / x.sum()),
-        t_quantile=student_t_quantile((1 + CONFIDENCE) / 2, len(x) - 1),
+        t_quantile=float(stdtrit(len(x) - 1, (1 + CONFIDENCE) / 2)),
     )
-
-
-def student_t_quantile(probability: float, degrees_of_freedom: int) -> float:
-    """Returns a quantile of Student's t, which spares the device SciPy."""
-    # With t = sqrt(dof) tan(angle), the angle's density is proportional to cos(angle) ** (dof - 1).
-    edges = np.linspace(-math.pi / 2, math.pi / 2, 2001)
-    mass = np.cos((edges[1:] + edges[:-1]) / 2) ** (degrees_of_freedom - 1)
-    angle = np.interp(probability, mass.cumsum() / mass.sum(), edges[1:])
-    return math.sqrt(degrees_of_freedom) * math.tan(angle)

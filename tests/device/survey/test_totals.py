@@ -375,4 +375,9 @@ def test_the_tables_sort_and_the_map_zooms(total, browser):
     assert page.locator(".viewer:target figcaption b").inner_text() == "flight/1.jpg"
     page.keyboard.press("Escape")
     assert not page.locator(".viewer:target").count()
+    empty_tree = page.locator("svg.areas a", has_text="T3: 0")
+    assert (empty_tree.get_attribute("href"), page.locator("a", has_text="T9").get_attribute("href")) == (
+        "#photo-3",
+        None,
+    )
     page.close()

@@ -1,12 +1,7 @@
 import numpy as np
 import pytest
 
-from walnut_edge.survey.yield_fit import fit_ratio, student_t_quantile
-
-
-@pytest.mark.parametrize(("freedom", "published"), [(1, 6.314), (2, 2.920), (9, 1.833), (1000, 1.646)])
-def test_the_t_quantile_is_the_published_one(freedom, published):
-    assert student_t_quantile(0.95, freedom) == pytest.approx(published, abs=0.005)
+from walnut_edge.survey.yield_fit import fit_ratio
 
 
 @pytest.mark.parametrize("sampled", [3, 20])
