@@ -72,9 +72,9 @@ class Recorder:
         return RecordingStatus(
             recording=self._stopped_because is None,
             detail=self._stopped_because,
+            frames=self._frames,
             file=self._path.name if self._file else None,
             size_mb=round(self._file.size_bytes / 1e6, 2) if self._file else 0,
-            frames=self._frames,
             exact_pictures=self._exact_pictures,
             jpeg_pictures=self._jpeg_pictures,
         )

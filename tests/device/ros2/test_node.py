@@ -25,7 +25,8 @@ def test_a_robot_works_through_real_rclpy_and_a_restart_of_the_daemon(toy_model,
         pytest.skip("needs `ip`, and the right to make a network namespace with `unshare -n`")
     (tmp_path / "camera.yaml").write_text(Calibration.pinhole(640, 360, 700).to_yaml())
     (config := tmp_path / "walnut.toml").write_text(
-        'threads = 1\n[capture]\nwidth_px = 640\nfps = 9\n[locate]\ncalibration = "camera.yaml"\n'
+        "threads = 1\nmax_age_ms = 60000\n"
+        '[capture]\nwidth_px = 640\nfps = 9\n[locate]\ncalibration = "camera.yaml"\n'
     )
     here = Path(__file__).parent
     environment = os.environ | {
