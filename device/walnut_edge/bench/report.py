@@ -3,7 +3,7 @@
 import platform
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from importlib import metadata
 from pathlib import Path
 from typing import Self
@@ -11,6 +11,7 @@ from typing import Self
 import cv2
 
 from walnut_edge.bench.daemon import Served
+from walnut_edge.bench.sensor import FPS, LATER_S, SOON_S, SensorRow
 from walnut_edge.bench.timing import Spread
 from walnut_edge.common import board, text_table
 from walnut_edge.common.parallel import usable_cores
@@ -55,6 +56,7 @@ class Report:
     machine: Machine
     images: str
     rows: list[Row]
+    whole_sensor: list[SensorRow]
     temperatures_c: list[float]  # after each round
     throttling: board.Throttling | None
 
@@ -75,6 +77,8 @@ def table(report: Report) -> str:
         for label, row in rows
     ]
     stages = [[label, *map(_percentiles, row.stages_ms.values())] for label, row in rows]
+    sensors = [(f"{row.name} x{row.threads} {row.size}", row) for row in report.whole_sensor]
+    served: list[tuple[str, Row | SensorRow]] = [*rows, *sensors]
     daemons = [
         [
             label,
@@ -83,7 +87,7 @@ def table(report: Report) -> str:
             f"{d.cold_start_s:.2f}",
             f"{d.peak_memory_mb}",
         ]
-        for label, row in rows
+        for label, row in served
         if (d := row.daemon)
     ]
     speed_titles = ["frame ms", "fps", "speed / slowest", "time / fastest", "outside network", "boxes"]
@@ -91,15 +95,42 @@ def table(report: Report) -> str:
         f"{report.machine.name}, {report.machine.cores} cores\n{report.images}",
         _table_if_any(["model x threads", *speed_titles], speeds),
         _table_if_any(["ms: p50 p95 p99", *report.rows[0].stages_ms], stages),
+        *_sensor_tables(sensors),
         _table_if_any(
             ["daemon", "capture to reply ms: p50 p95 p99", "at fps", "cold start s", "peak MB"], daemons
         ),
         "\n".join(
-            f"No daemon figures for {label}: {why}" for label, row in rows if (why := row.daemon_fault)
+            f"No daemon figures for {label}: {why}" for label, row in served if (why := row.daemon_fault)
         ),
         _board_notes(report),
     ]
     return "\n\n".join(filter(None, blocks))
+
+
+def _sensor_tables(rows: Sequence[tuple[str, SensorRow]]) -> list[str]:
+    speed_titles = ["search ms: p50 p95 p99", "analysis ms", "fps", "smallest nut px", "oldest ms"]
+    speeds = [
+        [
+            label,
+            _percentiles(row.search_ms),
+            f"{row.analysis_ms.p50:.2f}",
+            *(f"{figure:g}" for figure in (row.fps, row.smallest_nut_px, row.oldest_ms)),
+        ]
+        for label, row in rows
+    ]
+    share_titles = [
+        f"{view}: {figure}"
+        for view in ("still", "panning")
+        for figure in (f"{SOON_S:g} s", f"{LATER_S:g} s", "extra")
+    ]
+    shares = [
+        [label, str(row.nuts), *(f"{share:.1f}%" for share in (*astuple(row.still), *astuple(row.panning)))]
+        for label, row in rows
+    ]
+    return [
+        _table_if_any([f"whole sensor at {FPS} fps", *speed_titles], speeds),
+        _table_if_any(["served, of what detect finds", "nuts", *share_titles], shares),
+    ]
 
 
 def _percentiles(spread: Spread) -> str:

@@ -9,7 +9,7 @@ from typing import Final, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from walnut_edge.detect.detector import Detections
+from walnut_edge.detect.detections import Detections
 
 TURN_FRAMES: Final = 10
 # Some runtimes' threads keep spinning after a frame. This pause lets them stop before the next turn.
@@ -49,7 +49,7 @@ class Subject:
     def take_turn(self, images: Sequence[NDArray[np.uint8]]) -> None:
         """Times detection on each image, after a pause and one untimed frame."""
         time.sleep(PAUSE_S)
-        self.detect(images[-1])
+        self.detect(images[0])
         for image in images:
             start = time.perf_counter()
             found = self.detect(image)

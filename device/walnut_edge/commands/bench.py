@@ -1,7 +1,8 @@
 """Measure how fast the models run on this machine.
 
-Times each stage of each model at each thread count, taking turns, and then capture to reply,
-cold start and memory in a private daemon. Stop the service first, or it will share the CPU.
+Times each stage of each model at each thread count, taking turns. Then it measures the live search
+on 1080p and 4K frames, and capture to reply, cold start and memory in a private daemon.
+Stop the service first, or it will share the CPU.
 """
 
 import argparse
@@ -17,6 +18,8 @@ from walnut_edge.errors import WalnutError
 if TYPE_CHECKING:
     from walnut_edge.bench.timing import Detect
 
+SENSORS_PX = ((1920, 1080), (3840, 2160))
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
@@ -31,6 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--frames", type=_count, default=200, metavar="N", help="frames timed for each (default: %(default)s)"
     )
     add("--size", type=_size, metavar="WxH", help="stretch the pictures to this frame size first")
+    add("--no-sensor", action="store_true", help="leave out the live search of large frames")
     add("--no-daemon", action="store_true", help="leave out capture to reply, cold start and memory")
     add("--json", type=_json, metavar="FILE", help="write every figure here: .json")
     add("--plot", type=_chart, metavar="FILE", help="write a chart here: .png, .svg or .pdf")
@@ -45,6 +49,7 @@ def run(args: argparse.Namespace, peers: "Mapping[str, Callable[[int], Detect]] 
     from walnut_edge.bench.report import table
     from walnut_edge.bench.run import benchmark
     from walnut_edge.bench.timing import Subject
+    from walnut_edge.capture.settings import PLAIN_WIDTH_PX
     from walnut_edge.detect.detector import Detector
     from walnut_edge.detect.runtime import default_threads
     from walnut_edge.images import find_images
@@ -68,7 +73,10 @@ def run(args: argparse.Namespace, peers: "Mapping[str, Callable[[int], Detect]] 
         ]
         subjects += [Subject(name, threads, open_peer(threads)) for name, open_peer in (peers or {}).items()]
 
-    report = benchmark(subjects, load_frames(args.paths, args.size), args.frames, not args.no_daemon)
+    sizes_px = [args.size] if args.size else SENSORS_PX
+    sensors_px = [size for size in sizes_px if max(size) > PLAIN_WIDTH_PX and not args.no_sensor]
+    frames = load_frames(args.paths, args.size)
+    report = benchmark(subjects, frames, args.frames, not args.no_daemon, sensors_px)
     print(table(report))
     if args.json:
         args.json.write_bytes(to_json(report, indent=2) + b"\n")

@@ -21,6 +21,8 @@ MARGIN_PX: Final = 16
 CORE_OVERLAP_PX: Final = 8
 # Once the view has moved by this share of a sector's height, its last search no longer counts.
 MAX_TRAVEL_SHARE: Final = 0.25
+# A slow board drops frames, up to the plan's limit, rather than sweep at under this share of the due pace.
+MIN_PACE: Final = 0.25
 # A new view is searched this many times as fast as the budget allows, since a faint nut passes only some.
 SETTLING_SEARCHES: Final = 3
 
@@ -71,9 +73,10 @@ class Sweep:
         self._owed = max(self._owed - turns, -0.99)
         unsettled = (self._searches < SETTLING_SEARCHES).tolist()
         due = [sector for place, sector in enumerate(self._queue) if place < turns or unsettled[sector]]
-        # However many nuts are known, the search for new ones goes on.
         known_px = float(np.minimum(search_px, windows_px).sum())
-        left_px = max(plan.budget_px - spent_px - known_px, known_px / 2)
+        least_px = min(MIN_PACE * plan.share * search_px.sum(), plan.limit_px - spent_px - known_px)
+        # However many nuts are known, the search for new ones goes on.
+        left_px = max(plan.budget_px - spent_px - known_px, least_px, known_px / 2)
         for place, sector in enumerate(due):
             left_px -= max(extra_px[sector], 0)
             if place and left_px < 0:

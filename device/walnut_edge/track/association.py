@@ -34,6 +34,9 @@ CLOSE = 0.3
 SIZE_GATE = 0.8
 # How much the matching cost favours a track that was seen recently and more than once.
 CONFIDENCE_WEIGHT = 0.6
+# How much it favours one from the last frame. A fruit that comes back into view is cut by the edge, so it
+# starts a new track. Once whole it looks more like its old one, and would change its id.
+CONTINUITY_WEIGHT = 1.2
 FAST_ZOOM = 0.05  # in one frame
 # Pairing is repeated while the fitted motion moves a prediction by more than this many diameters.
 SETTLED, MAX_ROUNDS = 0.2, 4
@@ -58,7 +61,7 @@ def associate(
 ) -> tuple[CameraMotion, Matches]:
     """Pairs boxes with tracks and fits the camera's motion, improving each with the other.
 
-    Neither table may be empty.
+    Neither table may be empty, and the most recently seen track is first.
     """
     centres, diameter_px = tracks["centre"], mean_size_px(boxes)
     motion, predicted = guess, guess(centres)
@@ -98,6 +101,7 @@ def _pair(
     needed = np.array([VERY_SIMILAR, SIMILAR, -np.inf])[close.astype(np.int64) + trusted[track_rows]]
     # Beyond very similar, differences are noise, and would make a fruit flip between two tracks of its own.
     favour = np.minimum(alike, VERY_SIMILAR) + CONFIDENCE_WEIGHT * confidence[track_rows]
+    favour += CONTINUITY_WEIGHT * (tracks["seen_s"][track_rows] == tracks["seen_s"][0])
     cost = distance / DISTANCE_GATE + mismatch[gated] / 2 - favour
     order = cost.argsort()
     chosen = _greedy_match(track_rows, box_rows, order[(alike >= needed)[order]])

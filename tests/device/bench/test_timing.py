@@ -3,7 +3,7 @@ import numpy as np
 from walnut_edge import Detections
 from walnut_edge.bench import timing
 from walnut_edge.bench.timing import Spread, Subject, interleave
-from walnut_edge.detect.detector import Timings
+from walnut_edge.detect.detections import Timings
 
 
 def test_subjects_take_turns_on_the_same_frames(monkeypatch):

@@ -33,7 +33,7 @@ def test_models_and_threads_are_compared(toy_model, tile, tmp_path, capsys, monk
     options = (
         f"--model {toy_model} --model {twin} --threads 1,2 --frames 3 --json {files[0]} --plot {files[1]}"
     )
-    assert main(["bench", tile, "--no-daemon", *options.split()]) == 0
+    assert main(["bench", tile, "--no-sensor", "--no-daemon", *options.split()]) == 0
 
     rows = json.loads(files[0].read_text())["rows"]
     assert [(row["name"], row["threads"]) for row in rows] == [
@@ -55,6 +55,21 @@ def test_models_and_threads_are_compared(toy_model, tile, tmp_path, capsys, monk
     assert "none now; under_voltage since boot" in text
 
 
+def test_the_whole_sensor_is_measured(toy_model, tmp_path, capsys):
+    image = np.zeros((300, 800, 3), np.uint8)
+    image[..., 1] = cv2.resize(np.random.default_rng(0).integers(60, 200, (38, 100), np.uint8), (800, 300))
+    image[100:132, 300:332] = (0, 0, 255)
+    cv2.imwrite(str(tmp_path / "a.png"), image)
+    options = f"--model {toy_model} --threads 1 --frames 2 --size 800x300 --json {tmp_path}/bench.json"
+    assert main(["bench", str(tmp_path / "a.png"), *options.split()]) == 0
+    [row] = json.loads((tmp_path / "bench.json").read_text())["whole_sensor"]
+    assert (row["size"], row["nuts"], row["smallest_nut_px"]) == ("800x300", 1, 32)
+    assert row["still"]["later_percent"] == row["panning"]["later_percent"] == 100
+    assert row["still"]["extra_percent"] == 0
+    assert row["daemon"]["peak_memory_mb"] > 20
+    assert "served, of what detect finds" in capsys.readouterr().out
+
+
 def test_demo_frames_are_labelled_and_need_no_torch(toy_model):
     script = SCRIPTS / "benchmark_latency.py"
     options = f"--model {toy_model} --threads 1 --frames 1 --size 64x64 --no-daemon".split()
@@ -67,7 +82,7 @@ def test_demo_frames_are_labelled_and_need_no_torch(toy_model):
 def test_the_daemon_is_measured_from_outside(toy_model, tile, tmp_path, monkeypatch):
     monkeypatch.setenv("WALNUT_TOKEN", "the-real-services-token")
     options = f"--model {toy_model} --threads 1 --frames 3 --json {tmp_path}/bench.json"
-    assert main(["bench", tile, *options.split()]) == 0
+    assert main(["bench", tile, "--no-sensor", *options.split()]) == 0
     daemon = json.loads((tmp_path / "bench.json").read_text())["rows"][0]["daemon"]
     assert daemon["capture_to_reply_ms"]["samples"] == 3
     assert daemon["capture_to_reply_ms"]["p50"] > 0
@@ -77,7 +92,7 @@ def test_the_daemon_is_measured_from_outside(toy_model, tile, tmp_path, monkeypa
 def test_a_blind_picture_costs_only_the_daemons_figures(toy_model, tmp_path, capsys):
     cv2.imwrite(str(tmp_path / "dark.png"), np.zeros((64, 64, 3), np.uint8))
     options = f"{tmp_path}/dark.png --model {toy_model} --threads 1 --frames 2 --json {tmp_path}/bench.json"
-    assert main(["bench", *options.split()]) == 0
+    assert main(["bench", "--no-sensor", *options.split()]) == 0
     [row] = json.loads((tmp_path / "bench.json").read_text())["rows"]
     assert (row["stages_ms"]["frame"]["samples"], row["daemon"]) == (2, None)
     assert row["daemon_fault"].startswith("too-dark: ")
@@ -107,7 +122,7 @@ def test_no_output_replaces_a_photograph(tile, tmp_path, monkeypatch, capsys, op
 def test_earlier_outputs_are_replaced(toy_model, tile, tmp_path):
     options = f"--model {toy_model} --threads 1 --no-daemon --json {tmp_path}/b.json --plot {tmp_path}/b.png"
     for frames in ("1", "2"):
-        assert main(["bench", tile, "--frames", frames, *options.split()]) == 0
+        assert main(["bench", tile, "--no-sensor", "--frames", frames, *options.split()]) == 0
     assert json.loads((tmp_path / "b.json").read_text())["rows"][0]["stages_ms"]["frame"]["samples"] == 2
 
 
