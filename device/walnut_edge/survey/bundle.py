@@ -14,10 +14,10 @@ from scipy.spatial.transform import Rotation
 from walnut_edge.survey.views import Floats, Indices, Points, as_xy
 
 # How far each may stray from where it started. They matter only where the pictures leave a choice.
-_TURN_ERROR: Final = 0.05  # radians
-_CENTRE_ERROR: Final = 0.5  # in units of the scene's depth
+_TURN_ERROR: Final = 0.2  # radians
+_CENTRE_ERROR: Final = 1.0  # in units of the scene's depth
 _LENS_ERRORS: Final = (0.1, 0.03)  # of the focal length's logarithm, and of the distortion
-_MIN_DEPTH: Final = 0.02
+MIN_DEPTH: Final = 0.002
 _MIN_GAIN: Final = 0.003  # A step that lowers the cost by a smaller share is the last.
 
 
@@ -30,6 +30,7 @@ class Cameras:
     focals_px: Floats  # (N,)
     distortions: Floats  # (N,) the radial coefficient k1
     lenses: Indices  # (N,) Views with one lens keep one distortion, and change focal length together.
+    tilt_error: float = _TURN_ERROR  # how far these rotations may be from the truth, in pitch and yaw
 
     def local(self, views: Indices, points: Floats) -> Floats:
         """Returns each point in the frame of its view."""
@@ -37,7 +38,7 @@ class Cameras:
 
     def project(self, views: Indices, points: Floats) -> Points:
         x, y, z = self.local(views, points).T
-        slopes = (x + 1j * y) / np.maximum(z, _MIN_DEPTH)
+        slopes = (x + 1j * y) / np.maximum(z, MIN_DEPTH)
         return np.asarray(
             self.focals_px[views] * slopes * (1 + self.distortions[views] * np.abs(slopes) ** 2)
         )
@@ -63,31 +64,41 @@ class Observations:
 
 def adjust(
     cameras: Cameras, prior: Cameras, points: Floats, seen: Observations, tolerance: float, steps: int
-) -> tuple[Cameras, Floats]:
-    """Runs Levenberg-Marquardt. Observations that are `tolerance` times their error out lose weight."""
+) -> tuple[Cameras, Floats, float]:
+    """Runs Levenberg-Marquardt, and returns the cameras, the points and the cost that is left.
 
-    def cost(cameras: Cameras, points: Floats) -> float:
+    Observations that are `tolerance` times their error out lose weight.
+    """
+
+    def point_costs(cameras: Cameras, points: Floats) -> Floats:
         misses = np.abs(cameras.project(seen.view, points[seen.point]) - seen.pixel) / seen.error_px
-        strays = _strays(cameras, prior) / errors
-        return float(tolerance**2 * np.log1p((misses / tolerance) ** 2).sum() + strays @ strays)
+        return np.bincount(seen.point, tolerance**2 * np.log1p((misses / tolerance) ** 2))
+
+    def camera_cost(cameras: Cameras) -> float:
+        return float(((_strays(cameras, prior) / errors) ** 2).sum())
 
     errors = np.concatenate(
         [
-            np.tile([_TURN_ERROR] * 3 + [_CENTRE_ERROR] * 3, len(cameras.centres)),
+            np.tile([prior.tilt_error] * 2 + [_TURN_ERROR] + [_CENTRE_ERROR] * 3, len(cameras.centres)),
             np.tile(_LENS_ERRORS, cameras.lenses.max() + 1),
         ]
     )
-    damping, current = 1e-4, cost(cameras, points)
+    damping, current = 1e-5, point_costs(cameras, points).sum() + camera_cost(cameras)
     for _ in range(steps):
-        moved = _step(cameras, points, seen, tolerance, _strays(cameras, prior), errors, damping)
-        if not (lower := cost(*moved)) < current:
+        moved, moved_points = _step(
+            cameras, points, seen, tolerance, _strays(cameras, prior), errors, damping
+        )
+        # A far or wrong point may overshoot. It stays behind, so that the step is not lost for the rest.
+        costs = point_costs(moved, moved_points), point_costs(moved, points)
+        if not (lower := np.minimum(*costs).sum() + camera_cost(moved)) < current:
             damping *= 30
             continue
-        (cameras, points), gain, current = moved, 1 - lower / current, lower
+        cameras, points = moved, np.where((costs[0] < costs[1])[:, None], moved_points, points)
+        gain, current = 1 - lower / current, lower
         damping /= 10
         if gain < _MIN_GAIN:
             break
-    return cameras, points
+    return cameras, points, current
 
 
 def _strays(cameras: Cameras, prior: Cameras) -> Floats:
@@ -153,7 +164,7 @@ def _step(
 def _jacobians(cameras: Cameras, points: Floats, seen: Observations) -> tuple[Floats, Floats]:
     """Returns each pixel's derivatives by its camera, as (N, 2, 8), and by its point, as (N, 2, 3)."""
     local = cameras.local(seen.view, points[seen.point])
-    depths = np.maximum(local[:, 2:], _MIN_DEPTH)
+    depths = np.maximum(local[:, 2:], MIN_DEPTH)
     slopes, focals_px = local[:, :2] / depths, cameras.focals_px[seen.view, None]
     distortions, squares = cameras.distortions[seen.view, None], (slopes**2).sum(axis=1, keepdims=True)
     stretch = 1 + distortions * squares

@@ -10,14 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.spatial import KDTree
 
-from walnut_edge.survey.layout import Layout
 from walnut_edge.survey.scene import Scene
-from walnut_edge.survey.tracks import Tracks
-from walnut_edge.survey.views import Indices, Floats, as_xy
+from walnut_edge.survey.views import Floats, Indices
 
 _MIN_DETAIL: Final = 0.6  # A view with less than this of the finest view's detail has no vote.
 _MARGIN: Final = 0.7  # in nut diameters. Nor has a view at whose edge the nut lies.
-_RARE: Final = ((1, 3), (2, 6))  # Seen so few times in at least so many chances, a nut may be false.
+_RARE: Final = ((1, 2), (2, 5))  # Seen so few times in at least so many chances, a nut may be false.
 _MIN_CONFIRMED: Final = 10
 
 
@@ -31,9 +29,9 @@ def steady_tracks(scene: Scene, flat: bool) -> NDArray[np.bool_]:
     tracks = scene.tracks
     if not tracks.count:
         return np.empty(0, bool)
-    scores = np.concatenate([view.nuts["score"] for view in scene.layout.views])
+    scores = np.concatenate([view.nuts["score"] for view in scene.views])
     mean_scores = tracks.mean(scores)
-    hits, chances = _votes(scene.layout, tracks)
+    hits, chances = _votes(scene)
     if flat:
         rates = hits / chances
         return _best(np.lexsort((-mean_scores, -rates)), int(rates.sum() + 0.5))
@@ -58,24 +56,19 @@ def _best(ranking: Indices, count: int) -> NDArray[np.bool_]:
     return np.asarray(ranking.argsort() < count)
 
 
-def _votes(layout: Layout, tracks: Tracks) -> tuple[Floats, Floats]:
+def _votes(scene: Scene) -> tuple[Floats, Floats]:
     """Returns for each track how many of its best views found it, and how many there are."""
-    views = layout.views
-    points = np.concatenate([layout.to_plane(index, view.nuts["point"]) for index, view in enumerate(views)])
-    centres = tracks.mean(points.real) + 1j * tracks.mean(points.imag)
-    details = 1 / np.abs(layout.zoom_turns)
-    sizes = tracks.mean(np.concatenate([view.nuts["size_px"] for view in views]) / details[tracks.view])
-    tree = KDTree(as_xy(centres))
+    views, cameras, tracks = scene.views, scene.cameras, scene.tracks
+    sizes_px = np.concatenate([view.nuts["size_px"] for view in views])
+    sizes = tracks.mean(sizes_px * scene.depths / cameras.focals_px[tracks.view])
+    details, tree = cameras.focals_px / scene.view_depths, KDTree(scene.points)
 
     voted, found, worth = [], [], []
     for index, view in enumerate(views):
-        outline = layout.to_plane(index, 1.15 * view.grid)
-        middle = outline.mean()
-        place = (middle.real, middle.imag)
-        near = np.array(tree.query_ball_point(place, np.abs(outline - middle).max()), np.intp)
-        seen = tracks.of_view(index)
-        margins_px = _MARGIN * sizes[near] * details[index]
-        missed = np.setdiff1d(near[view.holds(layout.to_view(index, centres[near]), margins_px)], seen)
+        middle = cameras.centres[index] + scene.view_depths[index] * cameras.rotations[index, :, 2]
+        near = np.array(tree.query_ball_point(middle, 0.7 * view.diagonal_px / details[index]), np.intp)
+        seen, pixels = tracks.of_view(index), cameras.project(np.full(len(near), index), scene.points[near])
+        missed = np.setdiff1d(near[view.holds(pixels, _MARGIN * sizes[near] * details[index])], seen)
         inside = view.holds(view.nuts["point"], _MARGIN * sizes[seen] * details[index])
         voted += [seen, missed]
         found += [np.ones(len(seen)), np.zeros(len(missed))]

@@ -42,7 +42,7 @@ class Placement:
 
 def place_group(scene: Scene, links: Mapping[Pair, Link]) -> Placement:
     """Places a group by its GPS fixes."""
-    views = scene.layout.views
+    views = scene.views
     positions = [view.tags.position for view in views if view.tags.position]
     if not positions:
         return Placement()
@@ -111,7 +111,7 @@ def _place_from_above(
     zoom_turn: complex,
     scale_error: float,
 ) -> Placement:
-    layout, tracks, views = scene.layout, scene.tracks, scene.layout.views
+    layout, tracks, views = scene.layout, scene.tracks, scene.views
     cameras = _fuse_with_fixes(layout.centres * zoom_turn, fixes, links)
     scales = layout.zoom_turns * zoom_turn
     # Each nut keeps its place among the cameras that saw it, wherever the fixes have moved those.

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from typing import Final
 
 import numpy as np
-from scipy.sparse import coo_array, csgraph, diags
+from scipy.sparse import coo_array, csgraph, csr_array, diags
 from scipy.sparse.linalg import spsolve
 
-from walnut_edge.survey.candidates import Pair
+from walnut_edge.survey.candidates import Pair, ordered
 from walnut_edge.survey.levelling import level, unlevel
 from walnut_edge.survey.overlap import Similarity, nearest
 from walnut_edge.survey.views import Floats, Indices, Points, View
@@ -63,14 +63,16 @@ def lay_out(views: Sequence[View], steps: Mapping[Pair, Step]) -> Layout:
     pairs = np.array(list(steps), np.intp).reshape(-1, 2)
     first, second = pairs.T
     weights = np.array([step.matches for step in steps.values()], float)
-    graph = coo_array((1 / weights, pairs.T.astype(np.int32)), (len(views),) * 2).tocsr()
-    _, groups = csgraph.connected_components(graph, directed=False)
+    _, groups = csgraph.connected_components(_graph(len(views), steps), directed=False)
     anchors = np.zeros(len(views))
     anchors[np.unique(groups, return_index=True)[1]] = 1
     origins = np.zeros(len(views), complex)
 
     # Angles wrap, so least squares only corrects a first guess that is chained along the surest steps.
-    zoom_turns = _chain(csgraph.minimum_spanning_tree(graph), steps, np.flatnonzero(anchors))
+    zoom_turns = np.ones(len(views), complex)
+    for known, new in surest_route(len(views), steps):
+        step = steps[ordered(known, new)]
+        zoom_turns[new] = zoom_turns[known] * step.similarity.zoom_turn ** (1 if new < known else -1)
     measured = np.array([step.similarity.zoom_turn for step in steps.values()], complex)
     errors = np.log(zoom_turns[first] / zoom_turns[second] / measured)
     zoom_turns *= np.exp(solve_differences(pairs, errors, weights, 0.02, origins, anchors))
@@ -107,17 +109,23 @@ def solve_differences(
     return np.asarray(values)
 
 
-def _chain(tree: coo_array, steps: Mapping[Pair, Step], roots: Indices) -> Points:
-    neighbours = (tree + tree.T).tolil().rows
-    zoom_turns = np.zeros(len(neighbours), complex)
-    zoom_turns[roots] = 1
-    reached = roots.tolist()
-    for view in reached:
-        for other in neighbours[view]:
-            if not zoom_turns[other]:
-                step = steps[view, other] if view < other else steps[other, view]
-                zoom_turns[other] = zoom_turns[view] * step.similarity.zoom_turn ** (
-                    1 if other < view else -1
-                )
-                reached.append(other)
-    return zoom_turns
+def surest_route(count: int, steps: Mapping[Pair, Step]) -> Iterator[Pair]:
+    """Reaches all `count` views from the first of each group, by the steps with most matches.
+
+    Yields a view that has been reached, and the next.
+    """
+    tree = csgraph.minimum_spanning_tree(_graph(count, steps))
+    neighbours, reached = (tree + tree.T).tolil().rows, set()
+    for root in range(count):
+        queue = [] if root in reached else [root]
+        reached.add(root)
+        for view in queue:
+            for other in sorted(set(neighbours[view]) - reached):
+                reached.add(other)
+                queue.append(other)
+                yield view, other
+
+
+def _graph(count: int, steps: Mapping[Pair, Step]) -> csr_array:
+    ends = np.array(list(steps), np.int32).reshape(-1, 2).T
+    return coo_array(([1 / step.matches for step in steps.values()], ends), (count, count), float).tocsr()

@@ -39,7 +39,7 @@ def link_views(views: Sequence[View], workers: int) -> tuple[dict[Pair, Link], L
     # The likeliest are tried even within a group. They close loops, as when a walk turns back.
     for guesses in (candidates.successive_key_frames(views), *similar[:2], *close[:1]):
         linker.link(guesses)
-    for guesses in (*similar[2:], *close[1:], *(candidates.successive_views(views, gap) for gap in (1, 2))):
+    for guesses in (*similar[2:], *close[1:], candidates.successive_views(views, 1)):
         linker.join(guesses)
     if len(views) <= _FEW_VIEWS:
         linker.join(candidates.all_pairs(views))

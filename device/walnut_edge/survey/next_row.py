@@ -22,7 +22,7 @@ _MAX_DEPTH_RATIO: Final = 2.5  # No nut of the nearest row is so much further th
 
 def behind_the_row(scene: Scene, path: str) -> NDArray[np.bool_]:
     """Returns which tracks this video shows in rows behind. They look smaller and pass more slowly."""
-    tracks, views = scene.tracks, scene.layout.views
+    tracks, views = scene.tracks, scene.views
     own = np.array([view.path == path for view in views])[tracks.view]
     sizes_px = np.concatenate([view.nuts["size_px"] for view in views])
     # Distance is measured by how large an average nut would look there, because the scene's scale drifts.

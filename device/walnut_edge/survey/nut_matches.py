@@ -125,7 +125,7 @@ def _likeness(ours: NDArray[np.uint8], theirs: NDArray[np.uint8], zoom_turn: com
 
 def centre_errors_px(nuts: NDArray[np.void]) -> Floats:
     """Returns the standard deviation of each box's centre."""
-    return np.asarray(np.where(nuts["clipped"], _CLIPPED_CENTRE_ERROR, _CENTRE_ERROR) * nuts["size_px"])
+    return np.asarray(np.where(nuts["clipped"], _CLIPPED_CENTRE_ERROR, _CENTRE_ERROR) * nuts["size_px"] + 0.2)
 
 
 def _pair_errors_px(first: View, second: View, overlap: Overlap, ours: Indices, theirs: Indices) -> Floats:

@@ -43,7 +43,7 @@ _FRAME: Final = np.dtype(
         ("nuts", "i4"),
     ]
 )
-_FEATURE: Final = np.dtype([("point", "c8"), ("turn", "f4"), ("descriptor", "u1", 32)])
+_FEATURE: Final = np.dtype([("point", "c8"), ("error_px", "f4"), ("turn", "f4"), ("descriptor", "u1", 32)])
 _NUT: Final = np.dtype(
     [
         ("point", "c8"),
@@ -61,7 +61,7 @@ class View:
     height: int
     time_s: float | None  # in a video
     blind: bool
-    features: NDArray[np.void]  # ORB's `point`, `turn` in radians and `descriptor`, in order of turn
+    features: NDArray[np.void]  # ORB's `point`, `error_px`, `turn` (radians) and `descriptor`, by turn
     # `point`, `size_px`, `score`, whether the picture's edge has `clipped` it, and its look as `rings`
     nuts: NDArray[np.void]
     path: str = ""
@@ -112,9 +112,11 @@ def _find_features(bgr: NDArray[np.uint8]) -> NDArray[np.void]:
     corners, descriptors = orb.compute(grey, _spread_out(corners, grey.shape))
     xy = np.asarray(cv2.KeyPoint.convert(corners), np.float64)
     # OpenCV scales a coarse level's pixel indices, and not its pixel centres.
-    xy += orb.getScaleFactor() ** np.array([[corner.octave] for corner in corners]) / 2
+    coarseness = orb.getScaleFactor() ** np.array([corner.octave for corner in corners])
+    xy += coarseness[:, None] / 2
     features = np.empty(len(corners), _FEATURE)
     features["point"] = (xy / grey.shape[::-1] - 0.5) @ (bgr.shape[1], 1j * bgr.shape[0])
+    features["error_px"] = 0.7 * coarseness * max(bgr.shape[:2]) / max(grey.shape)
     features["turn"] = np.radians([corner.angle for corner in corners])
     features["descriptor"] = descriptors
     return features[features["turn"].argsort(kind="stable")]
