@@ -116,27 +116,26 @@ def _tilted(pose: Pose, angles_deg: NDArray[np.float64]) -> Pose:
     return pose
 
 
-def flight(seed: int, height_m: float = 9, sway_m: float = 0) -> Trip:
-    """Three strips, back and forth, over six trees that are 4 m tall."""
+def flight(seed: int, height_m: float = 9, sway_m: float = 0, strips: int = 3, in_strip: int = 9) -> Trip:
+    """Strips, back and forth, over trees that are 4 m tall. The default covers six trees."""
     rng = np.random.default_rng(seed)
     poses = []
-    for strip, y in enumerate((1.3, 4, 6.7)):
+    for strip, y in enumerate(1.3 + 2.7 * np.arange(strips)):
         heading = (-1) ** strip
-        for x in np.linspace(0.7, 11.3, 9)[::heading]:
+        for x in (0.7 + 1.325 * np.arange(in_strip))[::heading]:
             eye = np.array([x, y, height_m]) + rng.normal(0, 0.1, 3)
             poses.append(_tilted(look_at(eye, eye - (0, 0, 1), (heading, 0, 0)), rng.normal(0, (1, 1, 3))))
     camera = PinholeCamera(2000, 1500, 1900 * (height_m - 3.5) / 5.5)
-    return Trip(Canopy.orchard(seed, sway_m=sway_m), camera, poses, 2)
+    return Trip(
+        Canopy.orchard(seed, round(4 / 3 * in_strip), round(8 / 3 * strips), sway_m=sway_m), camera, poses, 2
+    )
 
 
-def save_flight(folder: Path, trip: Trip, seed: int, tags: bool = True) -> None:
-    """Saves a flight's photographs, with errors in their tags like a drone's."""
+def save_flight(folder: Path, trip: Trip, seed: int) -> NDArray[np.float64]:
+    """Saves photographs with errors in their tags like a drone's. Returns the error that all fixes share."""
     rng = np.random.default_rng(seed)
     bias_m = rng.normal(0, 1, 2)
     for number, (pose, bgr) in enumerate(zip(trip.poses, trip.frames(), strict=True)):
-        if not tags:
-            save_photograph(folder / f"{number:04}.jpg", bgr)
-            continue
         save_photograph(
             folder / f"{number:04}.jpg",
             bgr,
@@ -146,6 +145,7 @@ def save_flight(folder: Path, trip: Trip, seed: int, tags: bool = True) -> None:
             GimbalYawDegree=np.degrees(np.arctan2(*-pose[:2, 1])) + rng.normal(0, 3),
             GimbalPitchDegree=-90,
         )
+    return bias_m
 
 
 def walk(seed: int, width_px: int = 1280, fps: int = 15, sway_m: float = 0, leaf_cover: float = 1.5) -> Trip:

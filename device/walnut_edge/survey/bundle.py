@@ -18,7 +18,7 @@ _TURN_ERROR: Final = 0.2  # radians
 _CENTRE_ERROR: Final = 1.0  # in units of the scene's depth
 _LENS_ERRORS: Final = (0.1, 0.03)  # of the focal length's logarithm, and of the distortion
 MIN_DEPTH: Final = 0.002
-_MIN_GAIN: Final = 0.003  # A step that lowers the cost by a smaller share is the last.
+_MIN_GAIN: Final = 0.007  # A step that lowers the cost by a smaller share is the last.
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,7 +72,7 @@ def adjust(
 
     def point_costs(cameras: Cameras, points: Floats) -> Floats:
         misses = np.abs(cameras.project(seen.view, points[seen.point]) - seen.pixel) / seen.error_px
-        return np.bincount(seen.point, tolerance**2 * np.log1p((misses / tolerance) ** 2))
+        return np.bincount(seen.point, tolerance**2 * np.log1p((misses / tolerance) ** 2)).astype(float)
 
     def camera_cost(cameras: Cameras) -> float:
         return float(((_strays(cameras, prior) / errors) ** 2).sum())

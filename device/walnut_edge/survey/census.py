@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -113,23 +114,34 @@ class Census:
 
     def total_of(self, counts: Sequence[int]) -> Total:
         """Bounds the sum of a count for each group, by taking the largest groups that are apart."""
-        at_least, taken = 0, list[GroundCircle]()
-        for count, group in sorted(zip(counts, self.groups, strict=True), key=lambda pair: -pair[0]):
-            if count and group.footprints and (not taken or are_apart(group.footprints, taken)):
-                at_least += count
-                taken += group.footprints
-        return Total(max(at_least, max(counts, default=0)), sum(counts))
+        clashes, taken = self._clashes, set[int]()
+        for index in sorted(range(len(counts)), key=lambda index: -counts[index]):
+            if counts[index] and self.groups[index].footprints and taken.isdisjoint(clashes[index]):
+                taken.add(index)
+        return Total(max(sum(counts[index] for index in taken), max(counts, default=0)), sum(counts))
+
+    @cached_property
+    def _clashes(self) -> list[set[int]]:
+        return _clashes(self.groups)
 
 
-def are_apart(first: Sequence[GroundCircle], second: Sequence[GroundCircle]) -> bool:
-    """Returns whether two places are both known, and no circle of one meets a circle of the other."""
-    if not first or not second:
-        return False
-    origin = first[0].centre
-    others = to_metres([circle.centre for circle in second], origin)
-    radii_m = np.array([circle.radius_m for circle in second])
-    centres = to_metres([circle.centre for circle in first], origin)
-    return all(
-        (np.hypot(*(others - centre).T) > radii_m + circle.radius_m).all()
-        for centre, circle in zip(centres, first, strict=True)
-    )
+def apart_from_the_rest(groups: Sequence[Group]) -> list[bool]:
+    """Returns which groups are known to share nothing with any other."""
+    if not all(group.footprints for group in groups):
+        return [len(groups) == 1] * len(groups)
+    return [not others for others in _clashes(groups)]
+
+
+def _clashes(groups: Sequence[Group]) -> list[set[int]]:
+    """Returns for each group the others that have a footprint that meets one of its own."""
+    clashes: list[set[int]] = [set() for _ in groups]
+    circles = [circle for group in groups for circle in group.footprints]
+    if len(groups) > 1 and circles:
+        owners = np.repeat(np.arange(len(groups)), [len(group.footprints) for group in groups])
+        centres = to_metres([circle.centre for circle in circles], circles[0].centre) @ (1, 1j)
+        radii_m = np.array([circle.radius_m for circle in circles])
+        for owner, centre, radius_m in zip(owners.tolist(), centres, radii_m, strict=True):
+            clashes[owner].update(
+                owners[(np.abs(centres - centre) <= radii_m + radius_m) & (owners != owner)].tolist()
+            )
+    return clashes

@@ -20,7 +20,7 @@ from walnut_edge.errors import WalnutError
 from walnut_edge.images import VIDEO_SUFFIXES, marked_paths, read_image, relative_paths
 from walnut_edge.imaging import draw
 from walnut_edge.imaging.quality import Flaw
-from walnut_edge.pipeline.photo import PhotoResult, analyse_photo
+from walnut_edge.pipeline.photo import PhotoResult, analyse_photo, analyse_photo_file
 from walnut_edge.survey.camera_tags import CameraTags, read_tags
 from walnut_edge.survey.census import VideoCount
 from walnut_edge.survey.gps import GpsPosition, read_position
@@ -64,7 +64,7 @@ class PhotoCounter:
 
     def __init__(self, scanner: Scanner, model: Path, paths: Sequence[Path], out: Path) -> None:
         self._scanner = scanner
-        self._model_sha256 = sha256(model)
+        self.model_sha256 = sha256(model)
         self._version = metadata.version("walnut-edge")
         self._known_inputs: dict[Path, CountInputs] = {}
         for folder in ("previews", "marked"):
@@ -111,7 +111,7 @@ class PhotoCounter:
             raise WalnutError("not a regular file")
         return CountInputs(
             photograph_sha256=sha256(path),
-            model_sha256=self._model_sha256,
+            model_sha256=self.model_sha256,
             threshold=self._scanner.least_score,
             pinned_scale=self._scanner.scale,
             version=self._version,
@@ -142,8 +142,7 @@ class PhotoCounter:
                 warning=frames.warning or _blind_warning(views),
             )
         else:
-            bgr = read_image(path)
-            photo = analyse_photo(self._scanner, bgr)
+            bgr, photo = analyse_photo_file(self._scanner, path)
             views = [describe(bgr, photo.found, photo.blind is not None)]
             position, video = read_position(path), None
         large = draw.shrink(bgr, _MARKED_PX)

@@ -80,4 +80,4 @@ def _relative_pose(
     normals = np.cross(turned, rays)
     depths = np.array([(np.cross(ray, shift) * normals).sum(axis=1) for ray in (rays, turned)])
     depths /= (normals**2).sum(axis=1) + 1e-12
-    return rotation, shift * np.sign(np.median(depths)), np.abs(depths) + 1e-6
+    return rotation.astype(float), shift * np.sign(np.median(depths)), np.abs(depths) + 1e-6

@@ -8,7 +8,6 @@ from typing import Final
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.spatial import KDTree
 
 from walnut_edge.survey.scene import Scene
 from walnut_edge.survey.views import Floats, Indices
@@ -34,7 +33,9 @@ def steady_tracks(scene: Scene, flat: bool) -> NDArray[np.bool_]:
     hits, chances = _votes(scene)
     if flat:
         rates = hits / chances
-        return _best(np.lexsort((-mean_scores, -rates)), int(rates.sum() + 0.5))
+        # A total below one photograph's own count would be plainly wrong.
+        fullest = max((len(view.nuts) for view in scene.views if view.time_s is None), default=0)
+        return _best(np.lexsort((-mean_scores, -rates)), max(int(rates.sum() + 0.5), fullest))
     steady, lengths = np.ones(tracks.count, bool), np.bincount(tracks.track)
     for length, min_chances in _RARE:
         rare = np.flatnonzero((lengths == length) & (chances >= min_chances))
@@ -61,22 +62,20 @@ def _votes(scene: Scene) -> tuple[Floats, Floats]:
     views, cameras, tracks = scene.views, scene.cameras, scene.tracks
     sizes_px = np.concatenate([view.nuts["size_px"] for view in views])
     sizes = tracks.mean(sizes_px * scene.depths / cameras.focals_px[tracks.view])
-    details, tree = cameras.focals_px / scene.view_depths, KDTree(scene.points)
+    details = cameras.focals_px / scene.view_depths
 
     voted, found, worth = [], [], []
     for index, view in enumerate(views):
-        middle = cameras.centres[index] + scene.view_depths[index] * cameras.rotations[index, :, 2]
-        near = np.array(tree.query_ball_point(middle, 0.7 * view.diagonal_px / details[index]), np.intp)
-        seen, pixels = tracks.of_view(index), cameras.project(np.full(len(near), index), scene.points[near])
-        missed = np.setdiff1d(near[view.holds(pixels, _MARGIN * sizes[near] * details[index])], seen)
+        seen, (missed, pixels) = tracks.of_view(index), scene.unseen_in(index)
+        missed = missed[view.holds(pixels, _MARGIN * sizes[missed] * details[index])]
         inside = view.holds(view.nuts["point"], _MARGIN * sizes[seen] * details[index])
         voted += [seen, missed]
         found += [np.ones(len(seen)), np.zeros(len(missed))]
         # A poor view has a vote only where there is no better one.
         own_worth = details[index] * (0.01 if view.blind else 1)
         worth += [own_worth * np.where(inside, 1, 0.1), np.full(len(missed), own_worth)]
-    track, hit, value = map(np.concatenate, (voted, found, worth))
+    track, hit, value = np.concatenate(voted), np.concatenate(found), np.concatenate(worth)
     best = np.zeros(tracks.count)
     np.maximum.at(best, track, value)
-    counts = value >= _MIN_DETAIL * best[track]
-    return np.bincount(track, hit * counts, tracks.count), np.bincount(track, counts, tracks.count)
+    votes = 1.0 * (value >= _MIN_DETAIL * best[track])
+    return np.bincount(track, hit * votes).astype(float), np.bincount(track, votes).astype(float)

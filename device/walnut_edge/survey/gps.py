@@ -71,4 +71,4 @@ def _metres_per_degree(at: GpsPosition) -> NDArray[np.float64]:
     latitude = math.radians(at.latitude_deg)
     squash = 1 - _ECCENTRICITY_SQUARED * math.sin(latitude) ** 2
     radii = (math.cos(latitude) / squash**0.5, (1 - _ECCENTRICITY_SQUARED) / squash**1.5)
-    return np.array(radii) * math.radians(_EQUATOR_RADIUS_M)
+    return np.multiply(radii, math.radians(_EQUATOR_RADIUS_M), dtype=np.float64)

@@ -164,7 +164,7 @@ def _place_near_cameras(scene: Scene, fixes: Points, origin: GpsPosition) -> Pla
         footprints.append(GroundCircle(origin, float(length_m + radii_m.max())))
     nuts: dict[int, GroundCircle] = {}
     for index, circle in sorted(
-        zip(np.flatnonzero(fixed), footprints, strict=False), key=lambda pair: -pair[1].radius_m
+        zip(np.flatnonzero(fixed).tolist(), footprints, strict=False), key=lambda pair: -pair[1].radius_m
     ):
         nuts |= dict.fromkeys(tracks.of_view(index).tolist(), circle)
     return Placement(nuts, tuple(footprints))

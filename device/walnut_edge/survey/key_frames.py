@@ -104,7 +104,7 @@ class _Odometer:
         if before is None:
             return np.inf
         flow = self._flow.calc(before, after, None)  # type: ignore[call-overload]
-        undone = cv2.remap(after, self._pixels + flow, None, cv2.INTER_LINEAR, None, cv2.BORDER_REPLICATE)  # type: ignore[call-overload]
+        undone = cv2.remap(after, self._pixels + flow, None, cv2.INTER_LINEAR, None, cv2.BORDER_REPLICATE)
         is_blank = after.std() < 3
         if not is_blank and (
             before.std() < 3 or cv2.matchTemplate(before, undone, cv2.TM_CCOEFF_NORMED) < _MIN_LIKENESS

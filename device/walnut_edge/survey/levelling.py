@@ -1,5 +1,6 @@
 """Turns a drone's tilted picture into the one that its camera would take looking straight down."""
 
+from functools import lru_cache
 from typing import Final
 
 import numpy as np
@@ -31,8 +32,12 @@ def tilt(view: View) -> Floats:
     """Returns the rotation from the camera's frame to that of the levelled camera."""
     if not looks_down(view):
         return np.eye(3)
-    angles_deg = (90 + (view.tags.pitch_deg or 0), view.tags.roll_deg or 0)
-    return np.asarray(Rotation.from_euler("XZ", angles_deg, degrees=True).as_matrix())
+    return _rotation(90 + (view.tags.pitch_deg or 0), view.tags.roll_deg or 0)
+
+
+@lru_cache
+def _rotation(pitch_deg: float, roll_deg: float) -> Floats:
+    return np.asarray(Rotation.from_euler("XZ", (pitch_deg, roll_deg), degrees=True).as_matrix())
 
 
 def _homography(view: View) -> Floats:

@@ -80,7 +80,7 @@ def _match_with_parallax(first: View, second: View, overlap: Overlap) -> NutMatc
     if fundamental is None:
         return _match_in_plane(first, second, overlap, overlap.similarity(first.nuts["point"]))
     points, others = first.nuts["point"], second.nuts["point"]
-    lines = _lines(fundamental, points)
+    lines = _lines(fundamental.astype(float), points)
     gates_px = 3 * line_error_px + 0.35 * second.nuts["size_px"]
     ours, theirs = _near_lines(lines, others, gates_px)
     across_px = (lines[ours] * homogeneous(others[theirs])).sum(axis=1)

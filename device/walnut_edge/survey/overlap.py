@@ -78,7 +78,7 @@ def find_overlap(
         as_xy(source), as_xy(target), cv2.RANSAC, _PLANE_TOLERANCE * step_px, maxIters=30
     )
     flat = homography is not None and on_plane.mean() >= _FLAT_SHARE
-    return Overlap(features, source, target, similarity, step_px, homography if flat else None)
+    return Overlap(features, source, target, similarity, step_px, homography.astype(float) if flat else None)
 
 
 def fit_similarity(source: Points, target: Points, tolerance_px: float) -> Similarity | None:
@@ -137,7 +137,7 @@ def _closest(first: View, second: View, ours: Indices, theirs: Indices) -> Indic
     descriptors = first.features["descriptor"][ours], second.features["descriptor"][theirs]
     bits, best = cv2.batchDistance(*descriptors, cv2.CV_32S, normType=cv2.NORM_HAMMING, K=2)
     distinct = (bits[:, 0] <= _MAX_BITS_APART) & (bits[:, 0] < _MAX_RATIO * bits[:, 1])
-    return np.array([ours, theirs[best[:, 0]], bits[:, 0]])[:, distinct]
+    return np.array([ours, theirs.take(best[:, 0].astype(np.intp)), bits[:, 0]], np.intp)[:, distinct]
 
 
 def _commonest_turn(turns: Points) -> complex:

@@ -2,14 +2,14 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Final
 
 import numpy as np
 from numpy.typing import NDArray
 
 from walnut_edge.survey.candidates import Pair
-from walnut_edge.survey.census import Census, Group, Nut, Sighting, Unrelated, VideoCount, are_apart
+from walnut_edge.survey.census import Census, Group, Nut, Sighting, Unrelated, VideoCount, apart_from_the_rest
 from walnut_edge.survey.flicker import steady_tracks
 from walnut_edge.survey.ground import Placement, place_group
 from walnut_edge.survey.layout import Layout
@@ -21,6 +21,17 @@ from walnut_edge.survey.tracks import Tracks, build_tracks
 from walnut_edge.survey.views import View
 
 _FLAT_SHARE: Final = 0.8  # of a group's links
+_MAX_MISFIT_SHARE: Final = 0.1
+_MISFIT: Final = "no camera position explains what is seen, perhaps because of wind, so nuts may count twice"
+
+
+@dataclass(frozen=True)
+class _CountedGroup:
+    group: Group
+    views: Sequence[View]
+    placement: Placement
+    left_out: Counter[str]  # how many nuts each video shows in rows behind
+    misfits: Sequence[View]
 
 
 def take_census(views: Sequence[View], videos: Sequence[VideoCount] = (), workers: int = 1) -> Census:
@@ -35,22 +46,20 @@ def take_census(views: Sequence[View], videos: Sequence[VideoCount] = (), worker
     for (first, second), link in all_links.items():
         group_links[layout.groups[first]][int(numbers[first]), int(numbers[second])] = link
 
-    groups, group_views, cameras, outlines, left_out = [], [], {}, {}, Counter[str]()
-    for number, members in enumerate(all_members):
-        group, placement, behind = _count_group(layout.of_group(members), group_links[number])
-        groups.append(group)
-        group_views.append([views[index] for index in members])
-        cameras |= placement.cameras
-        outlines |= placement.outlines
-        left_out += behind
+    counted = [
+        _count_group(layout.of_group(members), group_links[number])
+        for number, members in enumerate(all_members)
+    ]
+    census = Census(
+        tuple(each.group for each in counted),
+        tuple(_unrelated(counted)),
+        cameras={path: at for each in counted for path, at in each.placement.cameras.items()},
+        outlines={path: at for each in counted for path, at in each.placement.outlines.items()},
+    )
+    return replace(census, videos=tuple(_summarise(video, census, counted) for video in videos))
 
-    census = Census(tuple(groups), tuple(_unrelated(groups, group_views)), (), cameras, outlines)
-    summaries = (_summarise(video, census, group_views, left_out[video.path]) for video in videos)
-    return replace(census, videos=tuple(summaries))
 
-
-def _count_group(layout: Layout, links: Mapping[Pair, Link]) -> tuple[Group, Placement, Counter[str]]:
-    """Returns a group, where it is, and how many nuts each of its videos shows in rows behind."""
+def _count_group(layout: Layout, links: Mapping[Pair, Link]) -> _CountedGroup:
     views = layout.views
     flat = sum(link.flat for link in links.values()) >= _FLAT_SHARE * len(links)
     tracks = build_tracks(views, links)
@@ -64,7 +73,8 @@ def _count_group(layout: Layout, links: Mapping[Pair, Link]) -> tuple[Group, Pla
         left_out[path] = int(behind.sum())
     placement = place_group(scene, links)
     paths = tuple(dict.fromkeys(view.path for view in views))
-    return Group(paths, _nuts(views, tracks, counted, placement), placement.footprints), placement, left_out
+    group = Group(paths, _nuts(views, tracks, counted, placement), placement.footprints)
+    return _CountedGroup(group, views, placement, left_out, [views[index] for index in scene.misfits])
 
 
 def _nuts(
@@ -73,9 +83,7 @@ def _nuts(
     sightings: dict[int, list[Sighting]] = defaultdict(list)
     for index, view in enumerate(views):
         kept = counted[tracks.starts[index] : tracks.starts[index + 1]]
-        points = (view.nuts["point"][kept] + np.complex128(complex(view.width, view.height) / 2)).astype(
-            complex
-        )
+        points = view.nuts["point"][kept].astype(complex) + complex(view.width, view.height) / 2
         for track, point, score in zip(
             tracks.of_view(index)[kept].tolist(),
             points.round(1).tolist(),
@@ -89,21 +97,20 @@ def _nuts(
     )
 
 
-def _unrelated(groups: Sequence[Group], group_views: Sequence[Sequence[View]]) -> Iterator[Unrelated]:
+def _unrelated(counted: Sequence[_CountedGroup]) -> Iterator[Unrelated]:
     """Names the files outside the largest group, unless GPS shows that they share nothing with the rest."""
-    sizes = [(len(group.paths), len(views)) for group, views in zip(groups, group_views, strict=True)]
-    largest = sizes.index(max(sizes))
+    largest = max(counted, key=lambda each: (len(each.group.paths), len(each.views)))
     # If all photographs are alone, none is the one to which the others failed to relate.
-    main = groups[largest] if sizes[largest] > (1, 1) else None
-    named = set(main.paths if main else ())
-    for group, views in zip(groups, group_views, strict=True):
-        others = (other for other in groups if other is not group)
-        if not named.issuperset(group.paths) and not all(
-            are_apart(group.footprints, other.footprints) for other in others
-        ):
-            reason = _reason(group, views, group_views[largest])
-            yield from (Unrelated(path, reason) for path in group.paths if path not in named)
-            named.update(group.paths)
+    named = set(largest.group.paths if len(largest.views) > 1 else ())
+    for each, apart in zip(counted, apart_from_the_rest([each.group for each in counted]), strict=True):
+        # A piece of a video that shows no nut, such as a blurred frame, leaves nothing in doubt.
+        if not apart and (each.group.nuts or each.views[0].time_s is None):
+            reason = _reason(each.group, each.views, largest.views)
+            yield from (Unrelated(path, reason) for path in each.group.paths if path not in named)
+            named.update(each.group.paths)
+        for view in each.misfits:
+            if view.time_s is None and (apart or each is largest):
+                yield Unrelated(view.path, f"it overlaps others, but {_MISFIT}")
 
 
 def _reason(group: Group, views: Sequence[View], main_views: Sequence[View]) -> str:
@@ -117,21 +124,24 @@ def _reason(group: Group, views: Sequence[View], main_views: Sequence[View]) -> 
     return "no overlap with another file could be found"
 
 
-def _summarise(
-    video: VideoCount, census: Census, group_views: Sequence[Sequence[View]], left_out: int
-) -> VideoCount:
-    """Fills in a video's count, and warns of each break in it that leaves the count in doubt."""
+def _summarise(video: VideoCount, census: Census, counted: Sequence[_CountedGroup]) -> VideoCount:
+    """Fills in a video's count, and warns of whatever leaves it in doubt."""
     total = census.total_in([video.path])
+    parts = [each for each in counted if video.path in each.group.paths]
     warnings = [video.warning] if video.warning else []
     if total.at_most > total.at_least:
         starts_s = sorted(
-            min(times_s)
-            for views in group_views
-            if (times_s := [view.time_s or 0 for view in views if view.path == video.path and len(view.nuts)])
+            min(view.time_s or 0 for view in each.views if view.path == video.path)
+            for each in parts
+            if each.group.nuts
         )
         breaks = ", ".join(f"{start_s:.1f}" for start_s in starts_s[1:6]) + ", ..." * (len(starts_s) > 6)
         warnings.append(
             f"the picture jumps or blurs at {breaks} s, so its parts may overlap: "
             f"the count is of the largest, and all add up to {total.at_most}"
         )
+    misfits = sum(view.path == video.path for each in parts for view in each.misfits)
+    if misfits > _MAX_MISFIT_SHARE * video.key_frames:
+        warnings.append(f"in {misfits} of its {video.key_frames} key frames, {_MISFIT}")
+    left_out = sum(each.left_out[video.path] for each in parts)
     return replace(video, count=total.at_least, left_out=left_out, warning="; ".join(warnings) or None)

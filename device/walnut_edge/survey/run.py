@@ -4,7 +4,6 @@ import sys
 from contextlib import closing
 
 from walnut_edge.common import parallel
-from walnut_edge.common.files import sha256
 from walnut_edge.detect.results import caveat, printable
 from walnut_edge.detect.scale import Scanner
 from walnut_edge.errors import WalnutError, complain
@@ -29,7 +28,7 @@ def count_into(
     folder: CountFolder, counter: PhotoCounter, scanner: Scanner, workers: int, request: TotalsRequest
 ) -> Results:
     """Counts every photograph and video, works out the totals, and writes the summaries."""
-    model = CountingModel(scanner.detector.info, sha256(scanner.detector.path), scanner.least_score)
+    model = CountingModel(scanner.detector.info, counter.model_sha256, scanner.least_score)
     try:
         with folder.lock():
             folder.check_summaries()

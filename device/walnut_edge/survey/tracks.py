@@ -31,7 +31,7 @@ class Tracks:
 
     def sum(self, values: Floats) -> Floats:
         """Sums a value of each detection over each track."""
-        return np.bincount(self.track, values, self.count)
+        return np.bincount(self.track, values, self.count).astype(float)
 
     def mean(self, values: Floats) -> Floats:
         return self.sum(values) / np.bincount(self.track, minlength=self.count)
@@ -123,4 +123,4 @@ def _mutual_best(first: Indices, second: Indices, weights: Floats, min_weight: f
     rank, best_rank = np.arange(len(order)), np.full(count, len(order))
     np.minimum.at(best_rank, first[order], rank)
     np.minimum.at(best_rank, second[order], rank)
-    return order[(best_rank[first[order]] == rank) & (best_rank[second[order]] == rank)]
+    return order.compress((best_rank[first[order]] == rank) & (best_rank[second[order]] == rank))
