@@ -21,6 +21,7 @@ from walnut_edge.labels.draft_file import drafts_locked, encode_draft, read_draf
 KEY_FILE: Final = ".collector-key"
 _STEM: Final = re.compile(r"\d{8}T\d{9}Z-[0-9a-f]{12}")
 _SHARED_LABELS: Final = (".json", ".csv")  # Such a file can label or tag many frames, by their names.
+_SPLIT_RECORD: Final = "walnut-split.json"  # Training writes it. It names every frame, and labels none.
 # Room is made for many frames at once, so that a full folder is seldom listed.
 _KEPT_SHARE: Final = 0.9
 
@@ -97,7 +98,7 @@ class FrameStore:
                     Path(parent, name).unlink()
                 else:
                     spoken_for.update(_STEM.findall(name))
-                    if name.lower().endswith(_SHARED_LABELS):
+                    if name.lower().endswith(_SHARED_LABELS) and name != _SPLIT_RECORD:
                         spoken_for.update(_STEM.findall(Path(parent, name).read_text("latin-1")))
         return sizes_bytes, spoken_for
 

@@ -97,16 +97,26 @@ def proposed_boxes(found: Detections, size_px: Sequence[int], classes: Sequence[
 
 def centres_in(boxes: NDArray[np.floating], regions: Sequence[Corners]) -> NDArray[np.bool_]:
     """Returns which of the (N, 4) boxes have their centre in any of the regions."""
-    centres = (boxes[:, None, :2] + boxes[:, None, 2:]) / 2  # (N, 1, 2)
-    edges = np.reshape(regions, (-1, 4))
-    return np.asarray(((edges[:, :2] <= centres) & (centres < edges[:, 2:])).all(axis=2).any(axis=1))
+    return np.asarray(centres_in_each(boxes, regions).any(axis=1))
+
+
+def centres_in_each(boxes: NDArray[np.floating], regions: Sequence[Corners]) -> NDArray[np.bool_]:
+    """Returns whether each of the (N, 4) boxes has its centre in each region, as (N, regions)."""
+    x, y = ((boxes[:, :2] + boxes[:, 2:]) / 2).T[..., None]
+    x1, y1, x2, y2 = np.reshape(regions, (-1, 4)).T
+    return np.asarray((x1 <= x) & (x < x2) & (y1 <= y) & (y < y2))
 
 
 def covers(regions: Sequence[Corners], area: Corners) -> bool:
     """Returns whether the regions together leave none of the area out."""
+    if not regions:
+        return False
     # Files keep hundredths of a pixel, so each region is grown by more than that rounding.
     edges = np.reshape(regions, (-1, 4)) + np.array((-1, -1, 1, 1)) * 1e-4
-    xs, ys = (np.unique(np.append(edges[:, axis::2], area[axis::2]).clip(*area[axis::2])) for axis in (0, 1))
+    xs, ys = (
+        np.unique(np.append(edges[:, axis::2], area[axis::2]).clip(area[axis], area[axis + 2]))
+        for axis in (0, 1)
+    )
     covered = np.zeros((len(ys) - 1, len(xs) - 1), bool)  # the cells between all the regions' edges
     for x1, y1, x2, y2 in edges:
         covered[slice(*ys.searchsorted((y1, y2))), slice(*xs.searchsorted((x1, x2)))] = True

@@ -38,6 +38,8 @@ class Prelabel(BaseModel):
         """Returns whether these are still the model's boxes, in any order and to within rounding."""
         labelled = np.reshape([box.corners for box in boxes], (-1, 4)) * np.tile(self.size_px, 2)
         written = np.reshape(self.boxes_px, (-1, 4))
+        if self._is_in_order(boxes):
+            return True
         # Rounding can leave a sliver with no area, which the readers drop.
         surviving = written[(written[:, 2:] - written[:, :2]).min(axis=1) > 2 * _ROUNDING_PX]
         return all(_is_among(box, written) for box in labelled) and all(
@@ -47,13 +49,22 @@ class Prelabel(BaseModel):
     def as_draft(self, boxes: list[LabelBox]) -> Draft:
         """Returns the unchanged labels as the model's proposals, each with the score of its recorded box."""
         written = np.reshape(self.boxes_px, (-1, 4)) / np.tile(self.size_px, 2)
-
-        def score(box: LabelBox) -> float:
-            nearest = int(abs(written - box.corners).max(axis=1).argmin())
-            return self.scores[nearest] if nearest < len(self.scores) else 1.0
-
-        proposed = tuple(DraftBox(box.corners, score(box), "proposed", box.name, box.tags) for box in boxes)
+        rows: Iterable[int] = range(len(boxes))
+        if not self._is_in_order(boxes):
+            rows = (int(abs(written - box.corners).max(axis=1).argmin()) for box in boxes)
+        scores = (self.scores[row] if row < len(self.scores) else 1.0 for row in rows)
+        proposed = tuple(
+            DraftBox(box.corners, score, "proposed", box.name, box.tags)
+            for box, score in zip(boxes, scores, strict=True)
+        )
         return Draft(self.size_px, proposed, self.model, self.threshold, replaces=boxes_digest(boxes))
+
+    def _is_in_order(self, boxes: list[LabelBox]) -> bool:
+        """Returns whether the boxes are the model's one for one, which spares a search for each."""
+        if len(boxes) != len(self.boxes_px):
+            return False
+        labelled = np.reshape([box.corners for box in boxes], (-1, 4)) * np.tile(self.size_px, 2)
+        return bool((abs(labelled - np.reshape(self.boxes_px, (-1, 4))) <= _ROUNDING_PX).all())
 
 
 def append_records(path: Path, records: Iterable[Prelabel]) -> None:

@@ -55,7 +55,8 @@ def _change_box(draft: Draft, change: BoxChange, is_undo: bool) -> Draft:
         boxes[row : row + 1] = [after.to_draft(draft.size_px)] if after else []
     elif after is None or _find(draft, after) is not None:
         return draft  # It has been done already, by another tab or by a request whose reply was lost.
-    elif change.before:
+    # Since a restart, the model may not have proposed again the box that the page was shown.
+    elif change.before and (draft.scanned or change.before.status != "proposed"):
         raise EditConflictError("That box was changed in another tab. This is the tile as it is now.")
     elif not is_undo and _is_boxed(draft, after.to_draft(draft.size_px)):
         raise EditConflictError("That nut already has a box.")

@@ -36,6 +36,7 @@ class ReviewedPicture:
         self._prelabel_file, self._prelabel_stamp = prelabel_file, stamp_of(prelabel_file)
         # A draft that was given has just been read from its file, if it has one.
         self._stamp = stamp_of(find_draft(path)) if draft else None
+        self._is_saved = self._stamp is not None
         self.refresh()
 
     def start_draft(self) -> Draft:
@@ -51,18 +52,24 @@ class ReviewedPicture:
     def refresh(self) -> None:
         if (stamp := stamp_of(find_draft(self.path))) != self._stamp:
             saved = read_draft(self.path)
-            if saved and (saved.is_touched or self._labels is None):  # A person's labels outrank a model's.
-                self.draft = saved
+            # A person's labels outrank a model's draft.
+            self._is_saved = bool(saved and (saved.is_touched or self._labels is None))
+            self.draft = saved if self._is_saved else self.draft
             self._stamp = stamp
 
-    def change(self, function: Callable[[Draft], Draft], *, by_person: bool) -> None:
-        """Changes the draft and saves it. A model's proposals alone never start a new file."""
+    @property
+    def is_only_in_memory(self) -> bool:
+        """Whether no file says what boxes the picture has, so that a restart would forget them."""
+        return self._labels is None and not (self._is_saved or self._prelabel_file)
+
+    def change(self, function: Callable[[Draft], Draft], *, must_save: bool) -> None:
+        """Changes the draft. It is saved if it must be, or if it has a file already."""
         with drafts_locked(self.path.parent):
             self.path.stat()  # The collector may have deleted the frame.
             self.refresh()
             draft = function(self.start_draft())
-            if draft != self.draft and (by_person or (self._stamp and self.draft)):
+            if (self._is_saved and draft != self.draft) or (must_save and not self._is_saved):
                 is_unchanged = stamp_of(self._prelabel_file) == self._prelabel_stamp
                 file = write_draft(self.path, draft, over=self._prelabel_file if is_unchanged else None)
-                self._stamp = stamp_of(file)
+                self._stamp, self._is_saved = stamp_of(file), True
             self.draft = draft

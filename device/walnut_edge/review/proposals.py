@@ -91,7 +91,7 @@ class Proposer:
 
         def propose(found: Detections, region: Corners) -> None:
             add = partial(self._with_proposals, found=found, size_px=(width, height), region=region)
-            self._session.change(picture, add, by_person=False)
+            self._session.change(picture, add, must_save=False)
 
         is_large = width * height > LARGE_PIXELS and min(width, height) >= QUICK_SIDE_PX + 2 * QUICK_RIM_PX
         if is_large and not self._session.tile_counts()[1]:
@@ -106,7 +106,7 @@ class Proposer:
         self, draft: Draft, found: Detections, size_px: tuple[int, int], region: Corners
     ) -> Draft:
         """Adds the boxes in a newly scanned region, except on fruit that already has one."""
-        corners = found.boxes / np.array(size_px * 2, np.float32)
+        corners = (found.boxes / np.tile(size_px, 2)).astype(np.float32)
         is_new = centres_in(corners, [region]) & ~centres_in(corners, draft.scanned + draft.checked)
         for known in draft.corners().astype(np.float32):
             is_new &= shared_areas(corners, known) <= LABELLED_SHARE * np.minimum(

@@ -103,10 +103,13 @@ class ReviewSession:
             while tile_id := self.upcoming():
                 self._shown_s[tile_id] = time.monotonic()
                 try:
+                    if (picture := self._picture(tile_id)).is_only_in_memory:
+                        # The page may send its edits to a later run, which must know what it showed.
+                        self.change(picture, lambda draft: draft, must_save=True)
                     if not (tile := self.tile(tile_id)).is_checked:  # Another process may have checked it.
                         return tile
                 except NoSuchTileError:
-                    continue
+                    self.drop(tile_id.picture)
             return None
 
     def upcoming(self) -> TileId | None:
@@ -129,7 +132,6 @@ class ReviewSession:
     def tile(self, tile_id: TileId) -> TileBody:
         with self._lock:
             picture = self._picture(tile_id)
-            picture.refresh()
             self._rank(picture)
             draft = picture.start_draft()
             ranking, size_px = self._rankings.get(picture.id), draft.size_px
@@ -163,14 +165,14 @@ class ReviewSession:
             return draft
 
         with self._lock:
-            self.change(self._picture(tile_id), apply, by_person=True)
+            self.change(self._picture(tile_id), apply, must_save=True)
         return undo
 
     def change(
-        self, picture: ReviewedPicture, function: Callable[[Draft], Draft], *, by_person: bool
+        self, picture: ReviewedPicture, function: Callable[[Draft], Draft], *, must_save: bool
     ) -> None:
         with self._lock:
-            picture.change(function, by_person=by_person)
+            picture.change(function, must_save=must_save)
             self._rank(picture)
 
     def drop(self, picture_id: str) -> None:
@@ -184,6 +186,9 @@ class ReviewSession:
         if not (picture and picture.path.exists()):
             self.drop(tile_id.picture)
             raise NoSuchTileError("That picture is no longer in the folder.")
+        picture.refresh()
+        if picture.is_only_in_memory and not picture.draft:
+            raise NoSuchTileError("That picture has not been scanned yet.")
         (x1, y1, x2, y2), (width, height) = tile_id.window, picture.start_draft().size_px
         if not (0 <= x1 < x2 <= width and 0 <= y1 < y2 <= height):
             raise NoSuchTileError("That tile is not in its picture.")

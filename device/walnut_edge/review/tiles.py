@@ -9,12 +9,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from walnut_edge.labels.boxes import Corners
-from walnut_edge.labels.draft import WHOLE_PICTURE, Draft, centres_in, covers, fruit_chances
+from walnut_edge.labels.draft import WHOLE_PICTURE, Draft, centres_in, centres_in_each, covers, fruit_chances
 
 Window = tuple[int, int, int, int]  # x1, y1, x2, y2 in the picture's pixels
 
-# A tile is this many fruit wide, so on a laptop a fruit is about 20 screen pixels: easy to see and to hit.
-TILE_FRUITS: Final = 40
+# A tile has the area of a square this many fruit wide, so on a laptop a fruit is about 20 screen pixels.
+TILE_FRUITS: Final = 46
+TILE_SHAPE: Final = (1.15, 0.87)  # Its sides as shares of that square's, which is 4:3 like the stage.
+STRETCH: Final = 0.3  # A row is stretched by up to this share of a tile before it gets one more.
 # Where fruit is dense, a tile is made smaller until it holds about this many, or it would be a chore.
 FRUIT_A_TILE: Final = 30
 MIN_TILE_PX: Final = 128
@@ -50,15 +52,16 @@ def tile_windows(draft: Draft, fruit_px: float) -> list[Window]:
     crowded_px = math.sqrt(area_px * FRUIT_A_TILE / max(_fruit_weights(draft).sum(), 1))
     side_px = max(min(TILE_FRUITS * fruit_px, crowded_px), MIN_TILE_PX)
 
-    def spans(start: int, end: int) -> list[tuple[int, int]]:
-        edges = np.linspace(start, end, max(round((end - start) / side_px), 1) + 1).round().astype(int)
+    def spans(start: int, end: int, axis: int) -> list[tuple[int, int]]:
+        count = max(math.ceil((end - start) / (side_px * TILE_SHAPE[axis]) - STRETCH), 1)
+        edges = np.linspace(start, end, count + 1).round().astype(int)
         return list(pairwise(edges.tolist()))
 
     return [
         (left, top, right, bottom)
         for x1, y1, x2, y2 in scanned
-        for top, bottom in spans(y1, y2)
-        for left, right in spans(x1, x2)
+        for top, bottom in spans(y1, y2, 1)
+        for left, right in spans(x1, x2, 0)
         if left < right and top < bottom
     ]
 
@@ -69,10 +72,12 @@ def unchecked_tiles(draft: Draft, windows: list[Window]) -> list[Tile]:
     is_unchecked_fruit = np.array([draft.is_fruit(box) for box in draft.boxes], bool)
     is_unchecked_fruit &= ~centres_in(corners, draft.checked)
     doubts = draft.doubts() + DOUBT_OF_ANY_FRUIT * is_unchecked_fruit
+    regions = {window: to_region(window, draft.size_px) for window in windows}
+    sums = doubts @ centres_in_each(corners, list(regions.values()))
     tiles = [
-        Tile(window, float(doubts[centres_in(corners, [region])].sum()))
-        for window in windows
-        if not covers(draft.checked, region := to_region(window, draft.size_px))
+        Tile(window, doubt)
+        for (window, region), doubt in zip(regions.items(), sums.tolist(), strict=True)
+        if not covers(draft.checked, region)
     ]
     return sorted(tiles, key=lambda tile: -tile.doubt)
 

@@ -119,6 +119,7 @@ def test_it_never_deletes_a_persons_work_or_what_it_did_not_write(tmp_path):
     resaved.with_suffix(".xml").write_text("<annotation/>")
     edited.write_bytes(edited.read_bytes()[::-1])
     (folder / "coco.json").write_text(f'{{"file_name": "{in_coco.name}"}}')
+    (folder / "walnut-split.json").write_text(f'[{{"picture": "{plain.name}"}}]')
     (folder / "holiday.jpg").write_bytes(b"mine")
     stranger = add(FrameStore(settings(tmp_path / "other")), 0)
     stranger.rename(folder / stranger.name)

@@ -22,13 +22,13 @@ def as_shown(draft):
     ), draft.checked
 
 
-@pytest.mark.parametrize(("fruit_px", "count", "least", "most"), [(7, 900, 20, 40), (300, 8, 40, 60)])
+@pytest.mark.parametrize(("fruit_px", "count", "least", "most"), [(7, 900, 18, 25), (300, 8, 50, 60)])
 def test_tiles_cover_a_photograph_once_at_a_zoom_that_suits_its_fruit(fruit_px, count, least, most):
     draft = scattered(np.random.default_rng(0), (5472, 3648), fruit_px, count)
     windows = tile_windows(draft, fruit_size_px(draft))
     assert covers([to_region(window, draft.size_px) for window in windows], WHOLE_PICTURE)
     assert sum((x2 - x1) * (y2 - y1) for x1, y1, x2, y2 in windows) == 5472 * 3648
-    on_a_laptop_px = [fruit_px * 900 / (x2 - x1) for x1, _, x2, _ in windows]
+    on_a_laptop_px = [fruit_px * min(1030 / (x2 - x1), 750 / (y2 - y1)) for x1, y1, x2, y2 in windows]
     assert least < min(on_a_laptop_px) <= max(on_a_laptop_px) < most
     doubts = [tile.doubt for tile in unchecked_tiles(draft, windows)]
     assert doubts == sorted(doubts, reverse=True)

@@ -13,7 +13,7 @@ from walnut_edge.labels.folder import DatasetFolder
 from walnut_edge.labels.read import read_folder, read_labels
 from walnut_edge.review.proposals import Proposer
 from walnut_edge.review.schemas import Edit
-from walnut_edge.review.session import ReviewSession
+from walnut_edge.review.session import ReviewSession, TileId
 
 TOKEN = "a-token-for-the-tests"
 DRAWN = {"corners_px": [400, 200, 430, 230], "status": "accepted", "name": "walnut"}
@@ -40,7 +40,7 @@ def test_doubtful_tiles_come_first_and_only_checked_ones_become_labels(review, d
     assert review(tmp_path).next_tile()["picture"] == "sure.png"
 
 
-def test_plain_pictures_get_proposals_and_no_file_until_an_edit(review, scene, tmp_path, until):
+def test_plain_pictures_get_proposals_and_a_broken_one_is_named(review, scene, tmp_path, until):
     name = os.fsdecode(b"<b>\xe9 & \x01.png")
     (tmp_path / name).write_bytes(cv2.imencode(".png", scene((100, 100)))[1].tobytes())
     (tmp_path / "broken.jpg").write_bytes(b"no picture")
@@ -48,9 +48,22 @@ def test_plain_pictures_get_proposals_and_no_file_until_an_edit(review, scene, t
     tile = api.next_tile()
     (cause,) = until(lambda: api.get(f"/tiles/{tile['id']}").json()["progress"]["unreadable"])
     assert "broken.jpg" in cause
-    assert not list(tmp_path.glob("*.xml"))
     api.edit(tile, checked=True)
     assert checked_boxes(tmp_path) == {name: [("walnut", 100)]}
+
+
+@pytest.mark.parametrize("is_labelled", [False, True])
+def test_an_edit_holds_if_it_reaches_a_later_run_that_has_scanned_nothing(
+    review, scene, tmp_path, is_labelled
+):
+    cv2.imwrite(str(tmp_path / "a.png"), scene((100, 100), (300, 100)))
+    if is_labelled:
+        (tmp_path / "a.txt").write_text(f"0 {116 / 640} {116 / 360} 0.05 {32 / 360}")
+    tile = review(tmp_path).next_tile()
+    box, tile_id = tile["boxes"][1], TileId(tile["id"][:16], tuple(tile["window_px"]))
+    edit = Edit(changes=[{"before": box, "after": box | {"status": "accepted"}}], checked=True)
+    ReviewSession(tmp_path).edit(tile_id, edit)
+    assert [x for _, x in checked_boxes(tmp_path)["a.png"]] == [100, 300]
 
 
 def test_a_large_photographs_middle_is_offered_first_and_edits_outlast_the_rest(
@@ -61,8 +74,8 @@ def test_a_large_photographs_middle_is_offered_first_and_edits_outlast_the_rest(
     session, drafts = ReviewSession(tmp_path), []
     change = session.change
 
-    def check_the_first_tile(picture, function, *, by_person):
-        change(picture, function, by_person=by_person)
+    def check_the_first_tile(picture, function, *, must_save):
+        change(picture, function, must_save=must_save)
         drafts.append(picture.draft)
         if len(drafts) == 1:
             session.edit(session.upcoming(), Edit(checked=True))

@@ -69,6 +69,7 @@ def test_by_mouse(review, open_page, drafted, tmp_path):
     page.get_by_role("button", name="All correct").click()
     expect(page.locator("#empty")).to_contain_text("Every tile is checked")
     assert read_draft(picture).is_checked
+    page.reload()
     for _ in range(6):
         page.get_by_role("button", name="Undo").click()
     assert saved(page, picture) == start

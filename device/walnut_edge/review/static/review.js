@@ -8,6 +8,7 @@ import { Refusal, Server, pause } from "./server.js";
 import { Stage } from "./stage.js";
 
 const ROUND_TILES = 20; // about ten minutes' work
+const KEPT_STEPS = 100; // of the history, across a reload
 const POLL_MS = 300;
 const MESSAGE_MS = 6000;
 
@@ -15,9 +16,8 @@ const stage = new Stage(byId("stage"));
 const server = new Server(showState, (error) => say(error.message, true));
 const editor = new Editor(stage, (changes) => save(stage.tile.id, { changes }), showState);
 const closeUps = new CloseUps(byId("closeups"), stage, editor);
-const undos = []; // each { id, edit }, where the edit takes the last one back
-const redos = [];
-const visited = []; // the ids of earlier tiles
+// An undo or a redo is { id, edit }, and `visited` has the ids of earlier tiles. They outlast a reload.
+const { undos = [], redos = [], visited = [] } = JSON.parse(sessionStorage.getItem("history") ?? "{}");
 let progress = null;
 let isLeaving = false; // The tile is on its way out, so a second press must not check the next one unseen.
 let message = null;
@@ -214,6 +214,10 @@ addEventListener("keydown", (event) => {
   if (!Object.hasOwn(KEYS, key) || isForBrowser || isForControl) return;
   event.preventDefault();
   KEYS[key](event);
+});
+addEventListener("pagehide", () => {
+  const latest = (stack) => stack.slice(-KEPT_STEPS);
+  sessionStorage.setItem("history", JSON.stringify({ undos: latest(undos), redos: latest(redos), visited }));
 });
 addEventListener("beforeunload", (event) => server.unsaved && event.preventDefault());
 // Another tab may have changed this tile meanwhile.
