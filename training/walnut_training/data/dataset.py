@@ -4,16 +4,18 @@ import hashlib
 import logging
 import os
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
 
 from walnut_edge.detect.results import printable
 from walnut_edge.errors import WalnutError
-from walnut_edge.labels.boxes import LabelBox, Labels
+from walnut_edge.labels.boxes import Corners, LabelBox, Labels
+from walnut_edge.labels.draft import centres_in
 from walnut_edge.labels.folder import DatasetFolder
-from walnut_edge.labels.read import read_labels
+from walnut_edge.labels.read import read_folder, read_labels
 from walnut_edge.labels.splits import split_named
 from walnut_training.data.example import Example
 from walnut_training.data.splits import hold_out
@@ -54,7 +56,11 @@ class Dataset:
 
 def read_dataset(source: DataSource) -> Dataset:
     """Reads the `train` and `val` splits. If there is no `val`, part of `train` is held out."""
-    classes, splits = _read(source, "val")
+    return dataset_of(source, *_read(source, "val"))
+
+
+def dataset_of(source: DataSource, classes: tuple[str, ...], splits: dict[str, list[Example]]) -> Dataset:
+    """Makes a data set of what `split_examples` returned."""
     name, held_out = source.name, _hold_out_if_no_val(source, splits)
     train, val = (_with_boxes(source, splits, split) for split in ("train", "val"))
     if len(classes) > 1:
@@ -78,9 +84,12 @@ def read_extra_set(source: DataSource, classes: tuple[str, ...]) -> Split:
 
 
 def read_split(source: DataSource, split: str) -> Split:
-    """Reads one split. `all` is every labelled picture, whatever its split."""
+    """Reads one split to score on. `all` is every labelled picture, whatever its split.
+
+    A picture that a person has only partly checked is included, with the regions that were checked.
+    """
     split = split_named(split) or split
-    classes, splits = _read(source, split)
+    classes, splits = _read(source, split, partly_checked=True)
     if split in ("train", "val"):
         _hold_out_if_no_val(source, splits)
     return Split(f"{source.name}/{split}", classes, _with_boxes(source, splits, split))
@@ -94,10 +103,14 @@ def fingerprint(examples: list[Example]) -> str:
     return digest.hexdigest()[:16]
 
 
-def _read(source: DataSource, wanted: str) -> tuple[tuple[str, ...], dict[str, list[Example]]]:
-    """Returns the class names, and the examples of each split. Splits other than `wanted` may be missing."""
-    folder = DatasetFolder(source.root, wanted, yolo=source.format in (None, "yolo"))
-    labels = read_labels(folder, source.format)
+def open_folder(source: DataSource, wanted: str) -> DatasetFolder:
+    return DatasetFolder(source.root, wanted, yolo=source.format in (None, "yolo"))
+
+
+def split_examples(
+    source: DataSource, folder: DatasetFolder, labels: Labels, whole: bool = False
+) -> tuple[tuple[str, ...], dict[str, list[Example]]]:
+    """Returns the class names, and the examples of each split. With `whole`, the one split is `all`."""
     names = _class_names(labels)
     merged = source.merge_classes and len(names) > 1
     ids = {name: 0 if merged else index for index, name in enumerate(names)}
@@ -105,8 +118,42 @@ def _read(source: DataSource, wanted: str) -> tuple[tuple[str, ...], dict[str, l
     for picture in sorted(labels.boxes):
         tags = labels.picture_tags.get(picture, ())
         example = _example(picture, labels.boxes[picture], ids, merged, tags)
-        splits["all" if wanted == "all" else folder.split(picture, labels)].append(example)
+        splits["all" if whole else folder.split(picture, labels)].append(example)
     return LONE_CLASS if merged or len(names) < 2 else names, splits
+
+
+def _read(
+    source: DataSource, wanted: str, partly_checked: bool = False
+) -> tuple[tuple[str, ...], dict[str, list[Example]]]:
+    """Returns the class names, and the examples of each split. Splits other than `wanted` may be missing."""
+    folder = open_folder(source, wanted)
+    found = _with_checked_regions(folder, source.format) if partly_checked and folder.draft_files else None
+    labels, regions = found or (read_labels(folder, source.format), {})
+    classes, splits = split_examples(source, folder, labels, whole=wanted == "all")
+    return classes, {
+        name: [replace(example, regions=regions.get(example.path, ())) for example in examples]
+        for name, examples in splits.items()
+    }
+
+
+def _with_checked_regions(
+    folder: DatasetFolder, label_format: str | None
+) -> tuple[Labels, dict[Path, tuple[Corners, ...]]] | None:
+    """Reads the labels with those of partly checked pictures, or returns None if there are no such."""
+    found = read_folder(folder, label_format)
+    labels, regions = found.checked, {path: d.checked for path, d in found.drafts.items() if d.checked}
+    for picture in (*found.unlabelled, *found.drafts):
+        if picture in regions:
+            accepted = found.drafts[picture].accepted_boxes()
+            inside = centres_in(np.reshape([box.corners for box in accepted], (-1, 4)), regions[picture])
+            labels.boxes[picture] = list(compress(accepted, inside))
+            labels.note(picture, "is scored only where it has been checked")
+        else:
+            labels.note(picture, "has no labels that a person checked, and is left out")
+    if not regions:
+        return None
+    labels.warn()
+    return labels, regions
 
 
 def _hold_out_if_no_val(source: DataSource, splits: dict[str, list[Example]]) -> bool:

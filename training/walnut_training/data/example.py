@@ -18,6 +18,6 @@ class Example:
     box_tags: tuple[tuple[str, ...], ...] = ()  # of each box, if any were read
     # (N,) the score that each box is trained towards. 0 masks the box, and the default is 1.
     confidences: NDArray[np.float32] | None = None
-    # If there are any, only these parts were labelled, and only they are scored. They are corners, like boxes.
+    # If there are any, only these parts were labelled, and only they are scored. Each is like a box.
     regions: tuple[tuple[float, float, float, float], ...] = ()
     min_scale: float = 0.0  # Training sees the picture at about this scale, if the usual one is smaller.

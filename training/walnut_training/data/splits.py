@@ -21,6 +21,10 @@ SERIES_SHARE = 1 / 3  # A name that more of the pictures share is a series, such
 _ROBOFLOW_SUFFIX = re.compile(r"(_(jpe?g|png|webp|tiff?|bmp))?\.rf\..*", re.IGNORECASE)
 
 
+class TooFewToSplitError(WalnutError):
+    """The fruit is in too few different photographs for both sides to have some."""
+
+
 def hold_out(examples: list[Example], root: Path) -> tuple[list[Example], list[Example]]:
     """Splits the pictures of the folder `root` into train and val.
 
@@ -32,7 +36,7 @@ def hold_out(examples: list[Example], root: Path) -> tuple[list[Example], list[E
     groups = _groups(paths, duplicates)
     with_fruit = {name for name, group in groups.items() if any(len(examples[n].boxes) for n in group)}
     if len(with_fruit) < 2:
-        raise WalnutError(
+        raise TooFewToSplitError(
             f"{examples[0].path.parent}: all the fruit is in one photograph or its near-duplicates, so none "
             "can be held out: label more photographs, or score them with --split all"
         )
@@ -40,7 +44,7 @@ def hold_out(examples: list[Example], root: Path) -> tuple[list[Example], list[E
     sides = _choose_sides(groups, with_fruit, record.sides())
     train, val = ([e for n, e in enumerate(examples) if sides[n] == side] for side in ("train", "val"))
     if not all(any(len(example.boxes) for example in side) for side in (train, val)):
-        raise WalnutError(
+        raise TooFewToSplitError(
             f"{record.path} leaves train or val with no fruit: label more photographs, or delete that file "
             "to split them afresh"
         )
@@ -68,7 +72,7 @@ def _log_leaks(train_and_val: Iterable[tuple[Path, Path]], val_count: int) -> No
 
 def _groups(paths: Sequence[Path], duplicates: Iterable[tuple[int, int]]) -> dict[str, list[int]]:
     """Groups the indices of pictures that must stay on one side, by union-find over their photographs."""
-    names = _photograph_names([path.stem for path in paths])
+    names = photograph_names([path.stem for path in paths])
     parents = {name: name for name in names}
 
     def find(name: str) -> str:
@@ -116,7 +120,7 @@ def _choose_sides(
     return sides
 
 
-def _photograph_names(stems: list[str]) -> list[str]:
+def photograph_names(stems: list[str]) -> list[str]:
     """Guesses from each picture's name which photograph it was cut from.
 
     Up to four trailing numbers are taken for a tile's position, and fewer if that leaves too few groups.

@@ -19,6 +19,7 @@ from walnut_edge.detect.detector import RuntimeDetector
 from walnut_edge.detect.scale import Scanner
 from walnut_edge.errors import WalnutError
 from walnut_edge.images import read_image
+from walnut_edge.labels.draft import centres_in
 from walnut_training.data.dataset import Split
 from walnut_training.data.example import Example
 from walnut_training.scoring.tally import MIN_THRESHOLD, THRESHOLDS, Tally, choose_threshold, count_at_least
@@ -138,6 +139,8 @@ def _box_tables(
     truths, founds, first_chunk = [], [], 0
     for number, (size, result) in enumerate(_scan_all(detector, examples, min(exact_from, LOWEST_SCORE))):
         example = examples[number]
+        if example.regions:
+            result = result.select(centres_in(result.boxes / np.tile(size, 2), example.regions))
         result = result.select((np.arange(len(result)) < max_boxes) | (result.scores >= exact_from))
         labelled, boxes = example.boxes * np.tile(size, 2), result.boxes.astype(float)
         own, theirs = (first_chunk + chunk for chunk in _chunks(labelled, boxes))

@@ -1,5 +1,6 @@
 """Counts of fruit and boxes in each picture at each threshold, and the choice of a threshold from them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -15,6 +16,7 @@ USUAL_THRESHOLD = 0.5
 PRIOR_WEIGHT = 5000
 PLENTY_OF_FRUIT = 200
 FOLDS = 10
+COUNT_SLACK = 0.03  # of the fruit
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,17 @@ class Tally:
     def select(self, pictures: NDArray[np.bool_] | NDArray[np.intp]) -> Self:
         return type(self)(self.fruit[pictures], self.right[pictures], self.boxes[pictures])
 
+    def pooled(self, groups: Sequence[str]) -> Self:
+        """Returns a row for each group, given each picture's group."""
+        names, rows = np.unique(groups, return_inverse=True)
+
+        def summed(counts: NDArray[np.intp]) -> NDArray[np.intp]:
+            sums = np.zeros((len(names), counts.shape[1]), np.intp)
+            np.add.at(sums, rows, counts)
+            return sums
+
+        return type(self)(summed(self.fruit), summed(self.right), summed(self.boxes))
+
     def f1(self) -> NDArray[np.float64]:
         """Returns the F1 of all the pictures together at each threshold, as a percentage."""
         return 200 * self.right.sum(axis=0) / np.maximum(self.boxes.sum(axis=0) + self.fruit.sum(), 1)
@@ -45,23 +58,34 @@ def count_at_least(
     return counts[:, ::-1].cumsum(axis=1)[:, ::-1][:, 1:]
 
 
-def choose_threshold(tally: Tally) -> float:
+def choose_threshold(tally: Tally, usual: float = USUAL_THRESHOLD) -> float:
     """Returns the lowest of `THRESHOLDS` that does about as well as the best.
 
     It is the lowest because scores fall on unfamiliar scenes. The fewer the fruit, the nearer it is held to
-    `USUAL_THRESHOLD`.
+    `usual`.
     """
     if not (fruit := int(tally.fruit.sum())):
-        return USUAL_THRESHOLD
+        return usual
     prior_weight = PRIOR_WEIGHT * max(1 / fruit - 1 / PLENTY_OF_FRUIT, 0)
-    merit = tally.f1() - prior_weight * (THRESHOLDS - USUAL_THRESHOLD) ** 2
+    merit = tally.f1() - prior_weight * (THRESHOLDS - usual) ** 2
     return float(THRESHOLDS[merit >= merit.max() - F1_SLACK][0])
 
 
-def cross_validated_thresholds(tally: Tally) -> NDArray[np.float64]:
+def count_matching_threshold(tally: Tally, usual: float) -> float:
+    """Returns the threshold nearest to `usual` at which there are about as many boxes as fruit.
+
+    It suits a model's labels: they say how much fruit there is better than they say which boxes are right.
+    """
+    miscounts = abs(tally.boxes.sum(axis=0) - tally.fruit.sum())
+    close = THRESHOLDS[miscounts <= max(COUNT_SLACK * tally.fruit.sum(), miscounts.min())]
+    return float(close[abs(close - usual).argmin()])
+
+
+def cross_validated_thresholds(tally: Tally, usual: float = USUAL_THRESHOLD) -> NDArray[np.float64]:
     """Returns a threshold for each picture, which was chosen without that picture.
 
     Neighbours in the list share a fold, since they are often tiles or views of one branch.
     """
     folds = np.arange(len(tally)) * min(FOLDS, len(tally)) // len(tally)
-    return np.array([choose_threshold(tally.select(folds != fold)) for fold in range(folds[-1] + 1)])[folds]
+    chosen = [choose_threshold(tally.select(folds != fold), usual) for fold in range(folds[-1] + 1)]
+    return np.array(chosen)[folds]
