@@ -38,9 +38,11 @@ export class Editor {
     this.change(box, { ...box, status: "accepted" });
   }
 
-  // A model's box is kept as rejected, since its mistake is worth learning from. A person's is just removed.
+  // A model's box is kept as rejected, since its mistake is worth learning from. So is one in a picture that
+  // was labelled before, so that a stray tap shows. A box drawn here is just removed.
   reject(box) {
-    this.change(box, box.score === null ? null : { ...box, status: "rejected" });
+    const isDrawn = box.score === null && this.stage.tile.threshold !== null;
+    this.change(box, isDrawn ? null : { ...box, status: "rejected" });
   }
 
   toggle(box) {
