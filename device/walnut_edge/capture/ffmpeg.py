@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from walnut_edge.capture.frame import SourceError
 from walnut_edge.capture.rotation import rotate
 
+DIRECT_WIDTH_STEP_PX = 16  # PyAV converts into our own array only at multiples of this width.
 # FFmpeg hides these losses, and reports them only in its log.
 LOSS_MESSAGES = (
     "RTP: missed",  # packets that never came
@@ -119,5 +120,10 @@ class Decoder:
 
     def to_bgr(self, frame: av.VideoFrame) -> NDArray[np.uint8]:
         """Returns the frame's pixels at its own size, turned as the video says that they should be shown."""
-        image = self._reformatter.reformat(frame, format="bgr24", threads=1).to_ndarray()
-        return rotate(np.ascontiguousarray(cast(NDArray[np.uint8], image)), frame.rotation)
+        if frame.width % DIRECT_WIDTH_STEP_PX:
+            converted = self._reformatter.reformat(frame, format="bgr24", threads=1).to_ndarray()
+            return rotate(np.ascontiguousarray(cast(NDArray[np.uint8], converted)), frame.rotation)
+        # FFmpeg's own aligned buffers fragment the heap, by some 70 MB at 4K. NumPy's are reused.
+        image = np.empty((frame.height, frame.width, 3), np.uint8)
+        self._reformatter.reformat_to(frame, av.VideoFrame.from_numpy_buffer(image, "bgr24"), threads=1)
+        return rotate(image, frame.rotation)

@@ -11,6 +11,7 @@ from walnut_edge.capture.settings import CaptureSettings
 # Some containers declare only a duration, which includes a sound track that may outlast the video.
 SLACK_S = 0.25
 ALL_CORES = 0  # as a number of FFmpeg's threads
+MAX_THREADED_PIXELS = 4_000_000  # Each thread holds frames of its own, which at 4K take over 20 MB.
 
 
 class VideoFile(FrameSource):
@@ -30,7 +31,8 @@ class VideoFile(FrameSource):
             stream = container.streams.video[0]
             own_fps = float(stream.average_rate or stream.guessed_rate or 30)
             declared = stream.frames or round((container.duration or 0) / 1e6 * own_fps)
-            decoder, clock = Decoder(stream, threads=ALL_CORES), ticks(self._fps or own_fps)
+            threads = ALL_CORES if stream.width * stream.height <= MAX_THREADED_PIXELS else 1
+            decoder, clock = Decoder(stream, threads), ticks(self._fps or own_fps)
             played, reached_s = 0, 0.0
             for packet in chain(read_packets(container), [None]):
                 for frame in decoder.decode(packet):

@@ -32,14 +32,14 @@ def measure_flow(
     small_px = np.array(after.shape[::-1], np.float32)
     shrink = small_px / np.array(size_px, np.float32)
     starts = np.concatenate((points_px * shrink, _PROBES * small_px), dtype=np.float32) - 0.5
-    ends, textured, mismatch = cv2.calcOpticalFlowPyrLK(
+    ends, status, mismatch = cv2.calcOpticalFlowPyrLK(
         before, after, starts, np.empty(0), winSize=WINDOW_PX, maxLevel=LEVELS, criteria=STOP
     )
-    textured = textured.ravel() > 0
+    textured = status.ravel() > 0
     followed = textured & (mismatch.ravel() <= MAX_MISMATCH * cv2.meanStdDev(after)[1][0, 0])
     if 2 * np.count_nonzero(followed) <= np.count_nonzero(textured):
         return Flow(np.zeros_like(points_px), np.inf)
-    moves_px = (ends - starts) / shrink
+    moves_px = np.asarray((ends - starts) / shrink, np.float32)
     good = moves_px[followed]
     middle = len(good) // 2
     moves_px[~followed] = np.sort(good, axis=0)[middle]

@@ -78,12 +78,15 @@ def detect_patches(
     owner = np.concatenate(owners)
     offsets = np.concatenate([each.offsets for each in candidates])
     boxes = decode_boxes(offsets, np.concatenate([each.priors for each in candidates]))
-    boxes, cut, reported = _to_frame(boxes.T, owner, patches, places_px, pyramid)
+    boxes, cut, in_core = _to_frame(boxes.T, owner, patches, places_px, pyramid)
 
-    input_numbers = np.repeat(np.arange(len(inputs)), [len(each) for each in owners])[reported]
-    groups = np.split(reported, input_numbers.searchsorted(np.arange(1, len(inputs))))
+    # In a mosaic, a scrap of one nut in its neighbour's window must not suppress that nut's own box.
+    rivals = ((owner >= 0) & (in_core | (owner < len(alone)))).nonzero()[0]
+    input_numbers = np.repeat(np.arange(len(inputs)), [len(each) for each in owners])[rivals]
+    groups = np.split(rivals, input_numbers.searchsorted(np.arange(1, len(inputs))))
     iou = detector.info.nms_iou
     kept = np.concatenate([rows[nms(boxes[rows], iou)] if len(rows) > 1 else rows for rows in groups])
+    kept = kept[in_core[kept]]
     logits = np.concatenate([each.logits for each in candidates])[kept]
     truncated = any(each.truncated for each in candidates)
     timings = Timings(network_ms=sum(each.network_ms for each in candidates))
@@ -136,10 +139,10 @@ def _to_frame(
     patches: Patches,
     places_px: NDArray[np.float32],
     pyramid: Pyramid,
-) -> tuple[NDArray[np.float32], NDArray[np.bool_], NDArray[np.intp]]:
+) -> tuple[NDArray[np.float32], NDArray[np.bool_], NDArray[np.bool_]]:
     """Takes boxes (4, N) from their inputs to the frame.
 
-    Returns them as (N, 4), which of them may be cut, and the rows of those centred in their patch's core.
+    Returns them as (N, 4), which of them may be cut, and which are centred in their patch's core.
     """
     low, high = patches.rects[:, :2], patches.rects[:, 2:]
     level_px = pyramid.sizes_px[patches.levels]
@@ -156,4 +159,4 @@ def _to_frame(
     points *= ratio
     centres = (points[0] + points[1]) / 2
     inside = (centres >= core_low) & (centres <= core_high) & (points[1] > points[0])
-    return points.reshape(4, -1).T, cut[0] | cut[1], (inside[0] & inside[1] & (owner >= 0)).nonzero()[0]
+    return points.reshape(4, -1).T, cut[0] | cut[1], inside[0] & inside[1]

@@ -60,7 +60,7 @@ class Sweep:
         self._searches[self._travel_px > self._max_travel_px] = 0
 
     def choose(
-        self, plan: SearchPlan, search_px: NDArray[np.float64], windows_px: NDArray[np.float64], spent_px: int
+        self, plan: SearchPlan, search_px: NDArray[np.float64], windows_px: NDArray[np.number], spent_px: int
     ) -> tuple[NDArray[np.bool_], bool]:
         """Returns which sectors to search now, and whether those are all that are due.
 

@@ -47,6 +47,18 @@ def test_ids_survive_zoom_roll_and_parallax():
         assert tracker.update(boxes, BLANK, frame / 30).ids.tolist() == list(range(1, 25))
 
 
+def test_a_nut_that_comes_back_over_the_edge_does_not_change_its_id_once_it_is_whole():
+    tree = cv2.resize(np.random.default_rng(0).integers(0, 256, (40, 100, 3), np.uint8), (1000, 400))
+    nuts = np.array([100 + 200j, 300 + 80j, 380 + 320j, 480 + 150j, 560 + 260j])
+    tracker, ids = Tracker(), []
+    for frame, left in enumerate([0, 0, 35, 70, 105, *[140] * 12, 105, 70, 35, 0]):
+        boxes = boxes_at(nuts - left).clip(0, 640)
+        shown = boxes[:, 2] > 4
+        tracks = tracker.update(boxes[shown], tree[:, left : left + 640], frame / 30)
+        ids.append(tracks.ids[0] if shown[0] else None)
+    assert ids[-5] is None and len(set(ids[-4:])) == 1
+
+
 def test_a_missed_nut_has_no_row_and_keeps_its_id_until_it_expires():
     tracker, nuts = Tracker(expire_s=1), np.array([200 + 200j, 300 + 400j, 500 + 250j])
     tracker.update(boxes_at(nuts), BLANK, 0)
