@@ -18,6 +18,7 @@ from walnut_edge.api.access import is_loopback
 from walnut_edge.api.app import create_app
 from walnut_edge.api.config import Config, url
 from walnut_edge.api.connections import ACCEPT_BATCH, ConnectionPool, PooledProtocol
+from walnut_edge.api.heap import keep_large_blocks_off_heap, trim_heap
 from walnut_edge.api.recording import recorded, replay_pipeline
 from walnut_edge.api.settings import AccessSettings, ApiSettings
 from walnut_edge.api.systemd import notify
@@ -52,6 +53,7 @@ def serve(config: Config, faults: FaultLog, tuned_model: Path | None = None) -> 
         cv2.setNumThreads(1)
         # By default a request waits up to 5 ms for a busy thread to give up the interpreter.
         sys.setswitchinterval(0.001)
+        keep_large_blocks_off_heap()
         if source:
             detector = Detector(tuned_model or config.model, config.threads)
             pipeline = Pipeline(source, detector, config.pipeline_settings(), faults)
@@ -59,6 +61,7 @@ def serve(config: Config, faults: FaultLog, tuned_model: Path | None = None) -> 
             pipeline = replay_pipeline(config, faults)
             source = pipeline.source
         recorder = recording.enter_context(recorded(pipeline, config))
+        trim_heap()  # of what loading the model left
         pipeline.start()
         server = Server(pipeline, config.api_settings(), recorder)
         # uvicorn raises the signal again once it has stopped, which must not end the process early.

@@ -47,6 +47,7 @@ def open_session(model: Path | bytes, threads: int | None = None) -> Any:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.log_severity_level = 4  # Failures arrive as exceptions; the log would repeat them.
+    options.enable_mem_pattern = False  # With inputs of many shapes, a block for each takes 15 MB more.
     # Workers spin briefly between layers, and never between frames. Spinning longer is no faster on idle
     # cores, and can double the frame time on busy ones.
     options.add_session_config_entry("session.intra_op.spin_duration_us", "50")
