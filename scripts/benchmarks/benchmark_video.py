@@ -25,7 +25,7 @@ def save_video(scene: Scene, path: Path) -> None:
     """Encodes as cameras do, with a few reference frames and none out of order."""
     with av.open(str(path), "w") as container:
         stream = container.add_stream("libx264", FPS, {"preset": "ultrafast", "refs": "3", "crf": "20"})
-        stream.width, stream.height = scene.size_px
+        stream.codec_context.width, stream.codec_context.height = scene.size_px
         for number in range(FRAMES):
             container.mux(stream.encode(av.VideoFrame.from_ndarray(scene.view(number / FPS), "bgr24")))
         container.mux(stream.encode())

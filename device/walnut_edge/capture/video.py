@@ -31,7 +31,8 @@ class VideoFile(FrameSource):
             stream = container.streams.video[0]
             own_fps = float(stream.average_rate or stream.guessed_rate or 30)
             declared = stream.frames or round((container.duration or 0) / 1e6 * own_fps)
-            threads = ALL_CORES if stream.width * stream.height <= MAX_THREADED_PIXELS else 1
+            pixels = stream.codec_context.width * stream.codec_context.height
+            threads = ALL_CORES if pixels <= MAX_THREADED_PIXELS else 1
             decoder, clock = Decoder(stream, threads), ticks(self._fps or own_fps)
             played, reached_s = 0, 0.0
             for packet in chain(read_packets(container), [None]):

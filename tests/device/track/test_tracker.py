@@ -51,7 +51,7 @@ def test_a_nut_that_comes_back_over_the_edge_does_not_change_its_id_once_it_is_w
     tree = cv2.resize(np.random.default_rng(0).integers(0, 256, (40, 100, 3), np.uint8), (1000, 400))
     nuts = np.array([100 + 200j, 300 + 80j, 380 + 320j, 480 + 150j, 560 + 260j])
     tracker, ids = Tracker(), []
-    for frame, left in enumerate([0, 0, 35, 70, 105, *[140] * 12, 105, 70, 35, 0]):
+    for frame, left in enumerate([0, 0, 35, 70, *[125] * 12, 105, 70, 35, 0]):
         boxes = boxes_at(nuts - left).clip(0, 640)
         shown = boxes[:, 2] > 4
         tracks = tracker.update(boxes[shown], tree[:, left : left + 640], frame / 30)
