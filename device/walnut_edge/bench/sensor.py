@@ -22,6 +22,7 @@ from walnut_edge.track.tracker import Tracker
 
 FPS: Final = 30
 SOON_S, LATER_S = 0.3, 2.0  # after the nuts come into view
+LEAD_IN_FRAMES: Final = 9
 PAN_PX_S: Final = 70
 TRAVEL_PX: Final = 160  # The pan turns back after this.
 SAME_NUT_IOU: Final = 0.5
@@ -109,13 +110,14 @@ def measure_sensor(name: str, detector: Detector, threads: int, scene: Scene) ->
 def _film(detector: Detector, scene: Scene, pace: float) -> list[_Step]:
     """Analyses frames until `LATER_S`, on the clock of a camera whose frames are dropped while it is busy."""
     live, tracker, steps = LiveDetector(detector), Tracker(), list[_Step]()
-    for before in (-2, -1):
-        live.detect(scene.view(0)[::-1].copy(), before / FPS)
+    other_view = scene.view(0)[::-1].copy()
+    for before in range(-LEAD_IN_FRAMES, 0):
+        live.detect(other_view, before / FPS, period_s=1 / FPS)
     captured_s = 0.0
     while captured_s < LATER_S:
         frame, start_s = scene.view(pace * captured_s), time.perf_counter()
         measure_quality(frame)
-        result = live.detect(frame, captured_s)
+        result = live.detect(frame, captured_s, period_s=1 / FPS)
         tracker.update(result.found.boxes, frame, captured_s)
         steps.append(_Step(captured_s, captured_s + time.perf_counter() - start_s, result))
         captured_s = _next_frame_s(steps[-1])

@@ -43,6 +43,7 @@ class Frame:
     captured_s: float
     exposure_began_s: float | None = None
     sensor: Sensor | None = None
+    period_s: float | None = None  # the source's time between frames, if it may drop some
 
     @property
     def crop_px(self) -> Crop | None:

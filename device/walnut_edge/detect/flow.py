@@ -36,7 +36,8 @@ def measure_flow(
         before, after, starts, np.empty(0), winSize=WINDOW_PX, maxLevel=LEVELS, criteria=STOP
     )
     textured = status.ravel() > 0
-    followed = textured & (mismatch.ravel() <= MAX_MISMATCH * cv2.meanStdDev(after)[1][0, 0])
+    followed = textured.copy()  # Elsewhere OpenCV leaves the mismatch unset.
+    followed[textured] = mismatch.ravel()[textured] <= MAX_MISMATCH * cv2.meanStdDev(after)[1][0, 0]
     if 2 * np.count_nonzero(followed) <= np.count_nonzero(textured):
         return Flow(np.zeros_like(points_px), np.inf)
     moves_px = np.asarray((ends - starts) / shrink, np.float32)

@@ -39,8 +39,12 @@ class LiveDetector:
         captured_s: float,
         threshold: float | None = None,
         plan: SearchPlan | None = None,
+        period_s: float | None = None,
     ) -> LiveDetections:
-        """Searches a frame. Without a `plan`, the work is fitted to the frame rate and the machine."""
+        """Searches a frame. Without a `plan`, the work is fitted to the frame rate and the machine.
+
+        If you drop frames while this is busy, give the camera's own time between frames as `period_s`.
+        """
         info, bgr = self._detector.info, as_bgr(bgr)
         threshold = info.threshold if threshold is None else check_threshold(threshold)
         size_px = bgr.shape[1], bgr.shape[0]
@@ -53,7 +57,7 @@ class LiveDetector:
             self._search = LiveSearch(self._detector, size_px)
         if plan is None and not self._planner.knows_speed:
             self._time_the_network()
-        plan = plan or self._planner.plan(captured_s)
+        plan = plan or self._planner.plan(captured_s, period_s)
         start_s = perf_counter()
         result = self._search.search(bgr, captured_s, threshold, plan)
         network_ms = result.found.timings.network_ms

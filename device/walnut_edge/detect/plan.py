@@ -9,7 +9,7 @@ from typing import Final
 # A nut that comes into view just behind the sweep is still served within 0.3 s.
 SWEEP_S: Final = 0.29
 # The search may take this share of the time between frames. The rest is for capture, tracking and replies.
-BUSY_SHARE: Final = 0.7
+BUSY_SHARE: Final = 0.75
 # Windows round a crowd of nuts may take this share of the age at which a result is stale, dropping frames.
 # The search adds half as much again, and a result is served until the next one is ready.
 LIMIT_SHARE: Final = 0.25
@@ -50,14 +50,14 @@ class SearchPlanner:
         self._px_per_s.append(work_px / network_s)
         self._other_s.append(other_s)
 
-    def plan(self, captured_s: float) -> SearchPlan:
+    def plan(self, captured_s: float, period_s: float | None = None) -> SearchPlan:
+        """`period_s` is the camera's time between frames. Without it, no frame is taken as dropped."""
         if self._captured_s is not None and captured_s > self._captured_s:
             self._steps_s.append(captured_s - self._captured_s)
         self._captured_s = captured_s
-        # With no step to go by, the first frame may take as long as any may.
+        # With no step to go by, the first frame is due to be searched all over.
         steps_s = self._steps_s or [math.inf]
-        # Dropped frames lengthen the steps, but the budget is less than a step, so they shorten again.
-        period_s, px_per_s = median_low(steps_s), median_low(self._px_per_s)
+        period_s, px_per_s = period_s or median_low(steps_s), median_low(self._px_per_s)
         allowed_s = min(BUSY_SHARE * period_s, self._limit_s)
         network_s = max(allowed_s - median_low(self._other_s), allowed_s / 2)
         share = min(steps_s[-1] / SWEEP_S, 1.0)

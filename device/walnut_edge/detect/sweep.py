@@ -43,6 +43,7 @@ class Sweep:
         self._searched_s = np.zeros(len(spans))
         self._travel_px = np.zeros(len(spans))  # of the view, since each was searched
         self._searches = np.zeros(len(spans), np.intp)  # of each, since its view was new
+        self._is_cut = True  # from a view that was all searched, to another
         self._owed = 0.0  # sectors, since a frame's share is seldom a whole number of them
         self.patches = lru_cache(maxsize=4)(self._patches)
 
@@ -56,6 +57,7 @@ class Sweep:
 
     def move(self, travel_px: float) -> None:
         """Notes that the view has moved. Infinity makes every sector due."""
+        self._is_cut |= travel_px == math.inf and bool(self._searches.all())
         self._travel_px += travel_px
         self._searches[self._travel_px > self._max_travel_px] = 0
 
@@ -75,6 +77,8 @@ class Sweep:
         due = [sector for place, sector in enumerate(self._queue) if place < turns or unsettled[sector]]
         known_px = float(np.minimum(search_px, windows_px).sum())
         least_px = min(MIN_PACE * plan.share * search_px.sum(), plan.limit_px - spent_px - known_px)
+        if self._is_cut:  # One long frame is better than several that list few of the nuts.
+            least_px, self._is_cut = plan.limit_px - spent_px - known_px, False
         # However many nuts are known, the search for new ones goes on.
         left_px = max(plan.budget_px - spent_px - known_px, least_px, known_px / 2)
         for place, sector in enumerate(due):

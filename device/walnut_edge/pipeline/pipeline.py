@@ -10,8 +10,10 @@ import queue
 import threading
 import time
 import uuid
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
+from dataclasses import replace
 
 from walnut_edge.capture.frame import CameraStalledError, Frame, FrameSource
 from walnut_edge.detect.detector import Detector
@@ -30,8 +32,14 @@ Sink = Callable[[Snapshot], object]
 RETRY_S = 1.0
 # Readers get this long to collect a recording's last result.
 LAST_FRAME_S = 0.2
+PERIOD_FRAMES = 16  # The time between frames is the mean over this many, since a network delivers in bursts.
 REOPENING = "reopening the camera"
 STOPPED = Snapshot(None, Fault(FaultCode.STOPPING, "the daemon is stopping"))
+
+
+def _period_s(times_s: deque[float]) -> float | None:
+    span_s = times_s[-1] - times_s[0]
+    return span_s / (len(times_s) - 1) if span_s > 0 else None
 
 
 class Pipeline:
@@ -122,14 +130,18 @@ class Pipeline:
 
     def _read_source(self) -> None:
         self._progress_s = time.monotonic()
+        times_s: deque[float] = deque(maxlen=PERIOD_FRAMES)
         with self._busy("capture"), closing(self.source.frames()) as frames:
             for frame in frames:
                 if self._stopping.is_set():
                     return
                 self._has_worked = True
                 self._busy_since_s.pop(REOPENING, None)
-                self._put_in_slot(frame)
-                if not self.source.drops_frames:
+                if self.source.drops_frames:
+                    times_s.append(frame.captured_s)
+                    self._put_in_slot(replace(frame, period_s=_period_s(times_s)))
+                else:
+                    self._put_in_slot(frame)
                     self._slot.join()
                 self._progress_s = self._busy_since_s["capture"] = time.monotonic()
 

@@ -105,8 +105,15 @@ def test_after_a_cut_a_slow_board_claims_only_what_it_has_searched(toy):
     camera = Camera(toy)
     assert camera.show(toy_frame(), SETTLED).coverage.smallest_nut_px == 32
     other = toy_frame()[::-1, ::-1]
-    sizes_px = [camera.show(other, plan=ONE_SECTOR).coverage.smallest_nut_px for _ in range(9)]
+    sizes_px = [camera.show(other, plan=SearchPlan(0.1, 0, 0)).coverage.smallest_nut_px for _ in range(9)]
     assert sizes_px == [64] * 8 + [32]
+
+
+def test_a_cut_is_searched_at_once_if_one_long_frame_can(toy):
+    camera = Camera(toy)
+    camera.show(toy_frame(), SETTLED)
+    other = toy_frame((100, 100), (804, 500))[::-1, ::-1]
+    assert len(camera.show(other, plan=SearchPlan(0.1, 0, 10**7)).found) == 2
 
 
 def test_nuts_that_cannot_be_measured_in_time_are_left_out_and_the_result_says_so(toy):

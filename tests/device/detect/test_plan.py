@@ -16,7 +16,7 @@ def run_board(px_per_s, size_px=(1920, 1080), fps=30):
     now_s, frames = 0.0, []
     for speed in px_per_s:
         search_px = np.full(len(sweep.sectors), float(SECTOR_PX))
-        chosen, _ = sweep.choose(planner.plan(now_s), search_px, 0 * search_px, spent_px=0)
+        chosen, _ = sweep.choose(planner.plan(now_s, 1 / fps), search_px, 0 * search_px, spent_px=0)
         sweep.mark_searched(chosen, now_s)
         spent_s = search_px[chosen].sum() / speed
         planner.record(int(search_px[chosen].sum()), spent_s, 0)
@@ -37,6 +37,12 @@ def test_a_board_that_throttles_does_less_in_each_frame_and_then_recovers():
     frames = run_board([1e8] * 40 + [2.5e7] * 60 + [1e8] * 40, (3840, 2160))
     assert frames[70:100, 0].max() < 1 / 30
     assert 0.3 < frames[70:100, 1].max() < 1
+    assert frames[-10:, 1].max() < 0.3
+
+
+def test_a_board_that_can_just_keep_up_does_so_again_after_a_stall():
+    frames = run_board([2e7] * 20 + [2e6] * 3 + [2e7] * 30)
+    assert frames[-15:, 0].max() < 1 / 30
     assert frames[-10:, 1].max() < 0.3
 
 
