@@ -58,7 +58,7 @@ class FrameAnalyser:
         blind = check_quality(info.quality, self._settings.quality) or frozen
         if blind and (frozen or blind.flaw not in NEAR_FLAWS):
             return Snapshot(info, Fault(FaultCode(blind.flaw), blind.detail))
-        live = self._live.detect(frame.image, frame.captured_s, info.threshold, plan)
+        live = self._live.detect(frame.image, frame.captured_s, info.threshold, plan, frame.period_s)
         info = replace(info, plan=live.plan)
         if blind:
             info = replace(info, quality=allow_for_near_fruit(info.quality, frame.image, live.found))
