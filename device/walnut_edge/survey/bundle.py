@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from typing import Final
 
 import numpy as np
-from scipy.sparse import bsr_array, coo_array, diags
-from scipy.sparse.linalg import spsolve
+from scipy.linalg import solveh_banded
+from scipy.sparse import bsr_array, coo_array, csgraph, csr_array, diags, tril
 from scipy.spatial.transform import Rotation
 
 from walnut_edge.survey.views import Floats, Indices, Points, as_xy
@@ -18,6 +18,7 @@ _TURN_ERROR: Final = 0.2  # radians
 _CENTRE_ERROR: Final = 1.0  # in units of the scene's depth
 _LENS_ERRORS: Final = (0.1, 0.03)  # of the focal length's logarithm, and of the distortion
 MIN_DEPTH: Final = 0.002
+_MIN_DAMPING: Final = 1e-9  # Rounding must not make the normal equations indefinite.
 _MIN_GAIN: Final = 0.007  # A step that lowers the cost by a smaller share is the last.
 
 
@@ -95,7 +96,7 @@ def adjust(
             continue
         cameras, points = moved, np.where((costs[0] < costs[1])[:, None], moved_points, points)
         gain, current = 1 - lower / current, lower
-        damping /= 10
+        damping = max(damping / 10, _MIN_DAMPING)
         if gain < _MIN_GAIN:
             break
     return cameras, points, current
@@ -147,7 +148,7 @@ def _step(
     shared = coo_array((np.ones(8 * views), (np.arange(8 * views), columns.ravel()))).tocsr()
     normal = shared.T @ normal.tocsr() @ shared
     normal = normal + diags(errors**-2 + damping * normal.diagonal())
-    solved = spsolve(normal.tocsc(), shared.T @ gradient + strays / errors**2, "MMD_AT_PLUS_A")
+    solved = _solve(normal.tocsr(), shared.T @ gradient + strays / errors**2, 6 * views)
     change = -shared @ solved
     point_change = -point_inverse @ (point_gradient + coupling.T @ change)
     change = change.reshape(-1, 8)
@@ -159,6 +160,23 @@ def _step(
         distortions=cameras.distortions + change[:, 7],
     )
     return moved, points + point_change.reshape(-1, 3)
+
+
+def _solve(normal: csr_array, gradient: Floats, poses: int) -> Floats:
+    """Solves the normal equations, whose first `poses` unknowns are poses and the rest lenses.
+
+    A pose is tied only to its neighbours, so in the right order the poses form a band. A general sparse
+    solver is much slower on that.
+    """
+    order = csgraph.reverse_cuthill_mckee(normal[:poses, :poses], symmetric_mode=True)
+    lower = tril(normal[order][:, order], format="coo")
+    band = np.zeros((1 + (lower.row - lower.col).max(), poses), order="F")
+    band[lower.row - lower.col, lower.col] = lower.data
+    by_lens = normal[poses:].toarray()
+    border, corner = by_lens[:, order], by_lens[:, poses:]
+    solved = solveh_banded(band, np.column_stack([gradient[order], border.T]), overwrite_ab=True, lower=True)
+    lenses = np.linalg.solve(corner - border @ solved[:, 1:], gradient[poses:] - border @ solved[:, 0])
+    return np.concatenate([(solved[:, 0] - solved[:, 1:] @ lenses)[order.argsort()], lenses])
 
 
 def _jacobians(cameras: Cameras, points: Floats, seen: Observations) -> tuple[Floats, Floats]:

@@ -84,9 +84,8 @@ def _fit_to_gps(layout: Layout, fixes: Points) -> tuple[complex, float] | None:
             estimates.append((zoom_turn, _DRONE_NOISE_M / (spread_m * np.sqrt(len(fixes)))))
     if not estimates:
         return None
-    values, errors = map(np.array, zip(*estimates, strict=True))
-    error = float(np.sum(errors**-2.0) ** -0.5)
-    return (complex(np.average(values, weights=errors**-2.0)), error) if error < 0.3 else None
+    zoom_turn, error = min(estimates, key=lambda estimate: estimate[1])
+    return (zoom_turn, float(error)) if error <= _TAG_SCALE_ERROR else None
 
 
 def _fit_zoom_turn(centres: Points, fixes: Points) -> tuple[complex, float, float]:

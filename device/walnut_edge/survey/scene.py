@@ -136,7 +136,7 @@ def _first_fit(layout: Layout, links: Mapping[Pair, Link], seen: Observations) -
     """Starts from cameras that face one plane. If they will not fit, it tries a chain of them too."""
     cameras, view_depths = cameras_facing_plane(layout)
     fit = _adjust(cameras, cameras, view_depths, seen)
-    if fit.view_misses.max() < _GOOD_FIT:
+    if np.quantile(fit.view_misses, 0.9) < _GOOD_FIT:
         return fit
     cameras, view_depths = chained_cameras(layout, links)
     return min(fit, _adjust(cameras, cameras, view_depths, seen), key=lambda fit: fit.cost)
