@@ -60,7 +60,7 @@ def save_video(path: Path, frames: Iterable[Picture], fps: int = 30, codec: str 
         )
         stream = container.add_stream(codec, Fraction(fps), options)
         assert isinstance(stream, av.VideoStream)
-        stream.height, stream.width = first.shape[:2]
+        stream.codec_context.height, stream.codec_context.width = first.shape[:2]
         for bgr in chain([first], frames):
             container.mux(stream.encode(av.VideoFrame.from_ndarray(np.ascontiguousarray(bgr), "bgr24")))
         container.mux(stream.encode())

@@ -11,6 +11,7 @@ from walnut_edge.survey.scene import Scene
 from walnut_edge.survey.views import Floats
 
 _SIZE_ERROR: Final = 0.15  # of a distance that is judged by size alone, as a share of it
+_MIN_SHOWN: Final = 0.8
 _MIN_SURE_DEPTHS: Final = 5
 _BIN: Final = 0.02  # in the logarithm of distance
 _SMOOTHING_BINS: Final = 4
@@ -26,7 +27,8 @@ def behind_the_row(scene: Scene, path: str) -> NDArray[np.bool_]:
     own = np.array([view.path == path for view in views])[tracks.view]
     sizes_px = np.concatenate([view.nuts["size_px"] for view in views])
     # Distance is measured by how large an average nut would look there, because the scene's scale drifts.
-    triangulated = np.bincount(tracks.track) > 1
+    # Two boxes that were matched by chance give a depth too, so it takes a third to confirm it.
+    triangulated = np.bincount(tracks.track) > 2
     depth_weights = (triangulated / (1 + (scene.depth_errors / _SIZE_ERROR) ** 2))[tracks.track]
     logs = np.log(sizes_px)
     for start, end in pairwise(tracks.starts):
@@ -35,9 +37,13 @@ def behind_the_row(scene: Scene, path: str) -> NDArray[np.bool_]:
             by_depth = -np.log(scene.depths[rows])
             by_depth += np.median((logs[rows] - by_depth)[sure])
             logs[rows] += depth_weights[rows] * (by_depth - logs[rows])
+    largest_px = np.zeros(tracks.count)
+    np.maximum.at(largest_px, tracks.track, own * sizes_px)
     sightings, behind = tracks.sum(1.0 * own), np.zeros(tracks.count, bool)
     if len(seen := np.flatnonzero(sightings)):
         log_distances = -tracks.sum(own * logs)[seen] / sightings[seen]
+        # A near nut shows most of its width in some frame, and one that never does is not near.
+        log_distances = np.maximum(log_distances, -np.log(largest_px[seen] / _MIN_SHOWN))
         behind[seen] = log_distances > _row_limit(log_distances, np.exp(-log_distances))
     return behind
 
