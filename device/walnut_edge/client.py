@@ -147,10 +147,13 @@ class Client:
                 self._post_poses(batch)
 
     def targets(self, **filters: object) -> "TargetList":
-        """Returns the map. `filters` are the parameters of `GET /v1/targets`, and may be lists."""
+        """Returns the map. `filters` are the parameters of `GET /v1/targets`, and may be lists.
+
+        With `allow_stale=True` any map is returned, and the caller must check its `live`.
+        """
         query = urlencode({name: value for name, value in filters.items() if value is not None}, doseq=True)
         listed: TargetList = self.request("GET", f"/v1/targets?{query}")
-        if not listed["problem"]:  # Only a caller who has asked for a stale map gets one.
+        if not filters.get("allow_stale"):
             self._check_live(listed)
         return listed
 

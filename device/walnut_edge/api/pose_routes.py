@@ -122,8 +122,9 @@ def _check_times(poses: tuple[Pose, ...], now_s: float) -> None:
     """Refuses a batch on another clock. Old poses do no harm if the batch reaches the present."""
     ahead_s = max(pose.time_s for pose in poses) - now_s
     if not -HISTORY_S <= ahead_s <= MAX_AHEAD_S:
+        side = "ahead of" if ahead_s > 0 else "behind"
         raise Problem(
             RequestCode.BAD_PARAMETER,
-            f"time_s is {abs(ahead_s):.6g} s {'ahead of' if ahead_s > 0 else 'behind'} the daemon's monotonic "
+            f"time_s is {abs(ahead_s):.6g} s {side} the daemon's monotonic "
             f"clock, which reads {now_s:.3f}: relate your clock to GET /v1/clock, or leave time_s out",
         )

@@ -32,8 +32,8 @@ from walnut_edge.pipeline.pipeline import Pipeline
 
 JSON = "application/json"
 MAX_BODY_BYTES = 4096
-# A frame is mapped only once the poses after it have come, which in batches of a second takes this long.
-MAX_MAP_AGE_S = 2.0
+# A frame is mapped only once the poses after it have come, so the map may be this much older than a frame.
+MAX_POSE_WAIT_S = 1.5
 # A frame or two may disagree because of a late picture, or a gust.
 MAX_DISAGREEMENT_S = 0.3
 SESSION_MEANING = "The run that the id is from. If it is another run, the target is not found."
@@ -66,8 +66,9 @@ def add_target_routes(app: FastAPI, pipeline: Pipeline, max_age_ms: float) -> No
     mapper = pipeline.analyser.mapper
 
     def read_map(query: MapQuery) -> tuple[MapSnapshot, MapHeader]:
-        snapshot, fault, now_s = mapper.snapshot(), pipeline.snapshot.fault(max_age_ms), mapper.clock()
-        max_age_s = max(MAX_MAP_AGE_S, 2 * max_age_ms / 1000)  # A slow camera's frames wait for the next.
+        frame_age_ms = query.max_age_ms or max_age_ms
+        snapshot, fault, now_s = mapper.snapshot(), pipeline.snapshot.fault(frame_age_ms), mapper.clock()
+        max_age_s = MAX_POSE_WAIT_S + frame_age_ms / 1000
         problem = Problem.from_fault(fault) if fault else _map_problem(mapper, snapshot, now_s, max_age_s)
         if problem and not query.allow_stale:
             raise problem

@@ -76,6 +76,9 @@ class OneTarget(MapHeader, Target):
 
 
 class MapQuery(Table):
+    max_age_ms: float | None = Field(
+        default=None, gt=0, le=60_000, description="The oldest frame to accept. The config sets the default."
+    )
     allow_stale: bool = Field(
         default=False, description="In place of a 503, give what the map remembers, with `live` false."
     )

@@ -8,9 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from walnut_edge.geometry.sightings import Mask, Sightings, middle_value
+from walnut_edge.geometry.sightings import Mask, Sightings, middle_value, squared_lengths
 from walnut_edge.geometry.target_matching import Expected, Pairs, pair_nearby
-from walnut_edge.geometry.targets import sway_m
 from walnut_edge.geometry.transform import Floats
 
 # The fruit may be off together by this much, besides their sway and the doubt in their positions.
@@ -52,10 +51,11 @@ class AgreementCheck:
         columns[:, :3] = expected.swings_m(rows, sightings.bearings[tracked.boxes])
         columns[:, 3:6] = columns[:, :3] - targets["swing_m"][rows]
         unknown_m = UNKNOWN_SWAY_M * (targets["watched_s"] < SWAY_KNOWN_S)
-        columns[:, 6] = np.maximum(sway_m(targets["swing_variance_m2"]), unknown_m)[rows]
+        columns[:, 6] = np.maximum(expected.sways_m, unknown_m)[rows]
         columns[:, 7] = expected.lateral_sd_m[rows]
         columns[:, 8] = np.log(sightings.sines[tracked.boxes] * (expected.ranges_m / expected.radii_m)[rows])
-        middle = middle_value(columns)
+        # Of two fruit, the one that is less off is believed: the other's track may have slipped.
+        middle = middle_value(columns) if len(rows) > 2 else columns[squared_lengths(columns[:, :3]).argmin()]
         offset_m, (swaying_m, sd_m, growth) = middle[:3], middle[6:].tolist()
         off_m = math.hypot(*offset_m)
         # One or two boxes may be off because of a leaf, which moves a box by up to its radius.
@@ -81,6 +81,6 @@ def _shows_another_place(expected: Expected, sightings: Sightings, familiar: Mas
     possible = min(np.count_nonzero(familiar), len(sightings))
     if possible < SEVERAL:
         return False
-    reach_m = 0.6 * expected.radii_m + sway_m(expected.targets["swing_variance_m2"]) + expected.lateral_sd_m
+    reach_m = 0.6 * expected.radii_m + expected.sways_m + expected.lateral_sd_m
     near = pair_nearby(expected, sightings, reach_m)
     return len(np.unique(near.boxes)) < MIN_FOUND_SHARE * possible

@@ -192,13 +192,17 @@ class Mapper:
         return "mapped"
 
 
-def _in_view(frame: FrameBoxes, lens: Lens, camera: Transform, offsets_m: Floats, radii_m: Floats) -> Mask:
+def _in_view(
+    frame: FrameBoxes, lens: Lens, camera: Transform, offsets_m: Floats, radii_m: Floats, doubts_m: Floats
+) -> Mask:
     """Returns which fruit, at these offsets from the camera, are where and as large as the frame searched."""
     scale = frame.size_px[0] / lens.calibration.image_width
     centres_px = (lens.pixels(offsets_m @ camera.rotation) + 0.5) * scale
     radii_px = scale * lens.calibration.camera_matrix.data[0] * radii_m / lengths(offsets_m)
     gaps_px = np.minimum(centres_px, frame.size_px - centres_px).min(axis=1)
-    inside: Mask = (gaps_px > EDGE_RADII * radii_px) & (2 * radii_px >= MIN_EXPECTED_PX)
+    inside: Mask = (gaps_px > (EDGE_RADII + doubts_m / radii_m) * radii_px) & (
+        2 * radii_px >= MIN_EXPECTED_PX
+    )
     if frame.searched and inside.any():
         inside[inside] = frame.searched(centres_px[inside], 2 * radii_px[inside])
     return inside

@@ -88,7 +88,7 @@ class PoseBuffer:
             gap_s > MAX_STILL_GAP_S or not _is_still(*self._rows[after - 1 : after + 1])
         ):
             return NoPose.MISSING
-        return _fit_motion(rows, time_s, gap_s)
+        return _fit_motion(rows, time_s, gap_s, math.sqrt(window_s / SMOOTHING_S))
 
     def between(self, start_s: float, end_s: float) -> tuple[Floats, Floats]:
         """Returns the (N,) times in a span, and their (N, 7) translations and quaternions of one sign."""
@@ -124,8 +124,11 @@ def _is_still(before: Floats, after: Floats) -> bool:
     return math.dist(before[1:4], after[1:4]) < STILL_M and cosine > math.cos(STILL_RAD / 2)
 
 
-def _fit_motion(rows: Floats, time_s: float, gap_s: float) -> FittedPose | NoPose:
-    """Fits a straight line in time to translations and quaternions, which holds for small turns."""
+def _fit_motion(rows: Floats, time_s: float, gap_s: float, leeway: float) -> FittedPose | NoPose:
+    """Fits a straight line in time to translations and quaternions, which holds for small turns.
+
+    `leeway` widens the limits for a jump, because a longer path bends more.
+    """
     values, count = _with_continuous_sign(rows[:, 1:]), len(rows)
     offsets_s = rows[:, 0] - time_s
     middle_s, mean = offsets_s.sum() / count, values.sum(axis=0) / count
@@ -140,7 +143,7 @@ def _fit_motion(rows: Floats, time_s: float, gap_s: float) -> FittedPose | NoPos
         w * dy - y * dw + z * dx - x * dz,
         w * dz - z * dw + x * dy - y * dx,
     )
-    off_path = max(misses[:3]) > JUMP_M or 2 * max(misses[3:]) > JUMP_RAD
+    off_path = max(misses[:3]) > leeway * JUMP_M or 2 * max(misses[3:]) > leeway * JUMP_RAD
     if off_path or math.hypot(*rates[:3]) > MAX_SPEED_M_S or math.hypot(*turn) > MAX_TURN_RAD_S:
         return NoPose.JUMPED
     flange = Transform.from_xyzw(fitted[:3], fitted[3:])

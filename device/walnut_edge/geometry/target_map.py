@@ -12,23 +12,34 @@ import numpy as np
 from walnut_edge.geometry import viewpoints
 from walnut_edge.geometry.agreement import AgreementCheck
 from walnut_edge.geometry.settings import LocateSettings
-from walnut_edge.geometry.sightings import CameraState, Indices, Mask, Sightings, lengths, squared_lengths
+from walnut_edge.geometry.sightings import (
+    CameraState,
+    Indices,
+    Mask,
+    Sightings,
+    lengths,
+    middle_value,
+    squared_lengths,
+)
 from walnut_edge.geometry.target_matching import Expected, Pairs, match, pair_by_track, pair_nearby, recognise
 from walnut_edge.geometry.targets import (
     FREE,
     MISSING_AFTER_S,
     NO_TRACK,
+    SWING_S,
     TARGET,
     TENTATIVE,
     State,
     TargetTable,
+    assumed_swing_m2,
     rows_with_id,
 )
 from walnut_edge.geometry.transform import Floats
 from walnut_edge.geometry.triangulation import MIN_RANGE_M, refine_spheres
 
-# Given (N, 3) offsets from the camera and (N,) radii, it says which fruit the frame should have found.
-InView = Callable[[Floats, Floats], Mask]
+# Given (N, 3) offsets from the camera, (N,) radii, and how far off each may be in metres, it says which fruit
+# the frame should have found.
+InView = Callable[[Floats, Floats, Floats], Mask]
 
 MIN_SIGHTINGS = 3
 RECENT_S = 0.3
@@ -38,8 +49,6 @@ TENTATIVE_EXPIRY_S = 1.0
 UNDECIDED_S = 3.0
 RECOGNISE_EVERY_S = 0.2
 SWAY_MEMORY_S = 3.0
-# A new fruit is taken to sway this much until it has been watched for about this long.
-UNSEEN_SWAY_M, UNSEEN_SWAY_S = 0.004, 0.3
 # Further than this from every known viewpoint, a leaf may hide a fruit, so its absence counts for less.
 FAMILIAR, UNFAMILIAR_RATE = 0.15, 0.3
 # A sphere that is this many times larger or smaller than the usual fruit is not one, or has wrong poses.
@@ -55,13 +64,14 @@ class TargetMap:
         self._settings = settings
         self._least_cosine = math.cos(min(half_field_rad + VIEW_MARGIN_RAD, math.pi))
         self._next_id = 1
+        self._usual_swing_m2 = 0.0  # of the fruit that were last watched for a whole swing
         self._time_s = self._recognised_s = -math.inf
         self.moves = 0  # how often the map has been begun again because the platform moved
         self.clear()
 
     def clear(self) -> None:
         self._table: TargetTable = np.zeros(0, TARGET)
-        self._viewpoints = np.zeros((0, viewpoints.MAX_VIEWPOINTS, viewpoints.COLUMNS))
+        self._viewpoints = np.zeros((0, viewpoints.FIELDS, viewpoints.MAX_VIEWPOINTS))
         self._agreement = AgreementCheck()
 
     def listed(self) -> TargetTable:
@@ -90,7 +100,9 @@ class TargetMap:
         self._time_s = camera.time_s
         expected = self._expect(camera, max(RECENT_S, 2.5 * duration_s))
         tracked = pair_by_track(expected, sightings)
-        tracked = tracked.select(sightings.whole[tracked.boxes])
+        tracked = tracked.select(
+            sightings.whole[tracked.boxes] & (expected.targets["reported"] != State.PICKED)[tracked.targets]
+        )
         familiar = np.zeros(len(expected.rows), np.bool_)
         if not len(tracked):
             familiar = self._absence_rates(expected, ~familiar, camera, in_view) == 1
@@ -124,7 +136,7 @@ class TargetMap:
         ahead = camera.pose.rotation[:, 2] @ offsets_m > self._least_cosine * ranges_m
         # A free row has no radius, so it is left out here.
         rows = np.flatnonzero(ahead & (spheres_m[3] > MIN_SINE * ranges_m) & (ranges_m > MIN_RANGE_M))
-        return Expected.of(rows, table.take(rows), camera, recent_s)
+        return Expected.of(rows, table.take(rows), camera, recent_s, self._usual_swing_m2)
 
     def _absence_rates(
         self, expected: Expected, unseen: Mask, camera: CameraState, in_view: InView
@@ -137,7 +149,8 @@ class TargetMap:
             & (targets["absent_s"] < MISSING_AFTER_S)
         )
         if len(which := np.flatnonzero(unseen & present)):
-            which = which[in_view(expected.offsets_m[which], expected.radii_m[which])]
+            doubts_m = (expected.sways_m + 2 * expected.lateral_sd_m)[which]
+            which = which[in_view(expected.offsets_m[which], expected.radii_m[which], doubts_m)]
             centres_m, origin_m = targets["sphere_m"][which, :3], camera.pose.translation_m
             apart = viewpoints.separations(self._viewpoints[expected.rows[which]], centres_m, origin_m)
             rates[which] = np.where(apart.min(axis=1) < FAMILIAR, 1, UNFAMILIAR_RATE)
@@ -178,13 +191,21 @@ class TargetMap:
         spans_m = np.abs(sightings.planes[boxes] @ offsets_m[:, :, None])[:, :, 0]
         # A leaf moves a box's middle by as much as it takes from half its size, and that is not sway.
         unexplained_m = np.maximum(spans_m[:, :2] - np.abs(radii_m - spans_m[:, 2:]), 0)
+        timing_s2 = camera.latency.jitter_s**2 + camera.latency.sd_s**2
         noise_m2 = camera.position_variance_m2 + camera.angle_variance_rad2 * squared_lengths(offsets_m)
         excess_m2 = squared_lengths(unexplained_m) - noise_m2
+        # While the view sweeps, a miss that the frame's time may explain does not raise the estimate.
+        blur_m2 = squared_lengths(camera.sweep_m_s(offsets_m)) * timing_s2
+        excess_m2 = np.maximum(
+            excess_m2 - 2 * blur_m2, np.minimum(excess_m2, table["swing_variance_m2"][rows])
+        )
         durations_s = duration_s * sightings.whole[boxes]
         watched_s = table["watched_s"][rows] = table["watched_s"][rows] + durations_s
         shares = durations_s / np.minimum(watched_s, SWAY_MEMORY_S)
         table["swing_variance_m2"][rows] += shares * (excess_m2 - table["swing_variance_m2"][rows])
         table["score"][rows] += shares * (sightings.scores[boxes] - table["score"][rows])
+        if len(known := rows[watched_s > SWING_S / 2]):
+            self._usual_swing_m2 = max(float(middle_value(table["swing_variance_m2"][known])), 0)
 
     def _start_targets(
         self, expected: Expected, sightings: Sightings, unmatched: Mask, camera: CameraState
@@ -225,27 +246,21 @@ class TargetMap:
             return
         table, origin_m, fruit = self._table, camera.pose.translation_m, np.arange(len(rows))
         before_m, pooled = table["sphere_m"][rows], self._viewpoints[rows]
-        additions = viewpoints.summarise(
-            sightings.planes[boxes],
-            before_m[:, :3] - origin_m,
-            sightings.sines[boxes],
-            sightings.scores[boxes],
-            camera,
-            duration_s,
-        )
+        additions = viewpoints.summarise(sightings, boxes, before_m[:, :3] - origin_m, camera, duration_s)
         newest = viewpoints.pool(pooled, additions, before_m[:, :3], origin_m)
-        unseen_m2 = UNSEEN_SWAY_M**2 / (1 + (table["watched_s"][rows] / UNSEEN_SWAY_S) ** 2)
-        sway_m2 = np.maximum(table["swing_variance_m2"][rows], 0) + unseen_m2
+        sway_m2 = assumed_swing_m2(
+            table["swing_variance_m2"][rows], table["watched_s"][rows], self._usual_swing_m2
+        )
         spheres = refine_spheres(pooled, before_m, sway_m2, camera.time_s, camera.latency, self._settings)
         self._viewpoints[rows] = pooled
         table["sphere_m"][rows], table["covariance_m2"][rows] = spheres.states_m, spheres.covariances_m2
         offsets_m = spheres.states_m[:, :3] - origin_m
         table["swing_m"][rows] = sightings.bearings[boxes] * lengths(offsets_m)[:, None] - offsets_m
-        scores = pooled[:, :, viewpoints.SCORE] / np.maximum(pooled[:, :, viewpoints.WEIGHT], 1e-9)
+        scores = pooled[:, viewpoints.SCORE] / np.maximum(pooled[:, viewpoints.WEIGHT], 1e-9)
         clearest = (spheres.visible_shares * scores).argmax(axis=1)
         table["visible_share"][rows] = spheres.visible_shares[fruit, newest]
         table["best_visible_share"][rows] = spheres.visible_shares.max(axis=1)
-        table["clearest_direction"][rows] = -spheres.directions[fruit, clearest]
+        table["clearest_direction"][rows] = -spheres.directions[fruit, :, clearest]
 
     def _settle_identities(self, expected: Expected, camera: CameraState) -> None:
         """Joins targets that prove to be one fruit, and gives ids to tentative ones that prove to be new."""

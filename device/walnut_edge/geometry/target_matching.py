@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from walnut_edge.geometry.sightings import CameraState, Indices, Mask, Sightings, lengths, squared_lengths
-from walnut_edge.geometry.targets import State, TargetTable, sway_m
+from walnut_edge.geometry.targets import State, TargetTable, assumed_swing_m2, sway_m
 from walnut_edge.geometry.transform import Floats
 
 # How far a box may be from where its target is expected, in radii. Two touching fruit are two radii apart.
@@ -21,6 +21,10 @@ RETURN_COST = 0.3  # favours a target that was seen a moment ago
 SAME_FRUIT, SAME_FRUIT_MARGIN, OTHER_FRUIT = 12.0, 6.0, 20.0
 # From another side, other parts of a fruit are hidden, which moves it by this share of its radius.
 OTHER_SIDE_SD = 0.2
+SLACK_SHAPE = np.diag((1, 1, 1, 0.05))  # Its radius changes far less.
+# The most that two spheres' difference may deviate, in radii, along its surest and its middle axis.
+# With more, a fruit that touches the old one would fit too.
+MAX_SPREADS = (0.55, 1.5)
 
 
 @dataclass(frozen=True)
@@ -33,10 +37,13 @@ class Expected:
     ranges_m: Floats
     bearings: Floats
     lateral_sd_m: Floats  # of the position across the line of sight, with the doubt in the frame's time
+    sways_m: Floats  # the amplitudes to allow for
     recent: Mask  # It was seen a moment ago.
 
     @classmethod
-    def of(cls, rows: Indices, targets: TargetTable, camera: CameraState, recent_s: float) -> "Expected":
+    def of(
+        cls, rows: Indices, targets: TargetTable, camera: CameraState, recent_s: float, usual_swing_m2: float
+    ) -> "Expected":
         offsets_m = targets["sphere_m"][:, :3] - camera.pose.translation_m
         ranges_m = lengths(offsets_m)
         bearings = offsets_m / ranges_m[:, None]
@@ -45,7 +52,8 @@ class Expected:
         timing_m2 = squared_lengths(camera.sweep_m_s(offsets_m)) * camera.latency.sd_s**2
         lateral_sd_m = np.sqrt(np.abs(np.einsum("nii->n", covariances) - along_m2) + timing_m2)
         recent = camera.time_s - targets["last_seen_s"] <= recent_s
-        return cls(rows, targets, offsets_m, ranges_m, bearings, lateral_sd_m, recent)
+        sways_m = sway_m(assumed_swing_m2(targets["swing_variance_m2"], targets["watched_s"], usual_swing_m2))
+        return cls(rows, targets, offsets_m, ranges_m, bearings, lateral_sd_m, sways_m, recent)
 
     @property
     def radii_m(self) -> Floats:
@@ -87,8 +95,7 @@ def pair_nearby(expected: Expected, sightings: Sightings, reach_m: Floats) -> Pa
 
 def match(expected: Expected, sightings: Sightings, shift_m: Floats, time_s: float) -> Pairs:
     """Pairs boxes with targets. `shift_m` is how far all the fruit have swung since they were last seen."""
-    targets, radii_m = expected.targets, expected.radii_m
-    sways_m = sway_m(targets["swing_variance_m2"])
+    targets, radii_m, sways_m = expected.targets, expected.radii_m, expected.sways_m
     # However well it is followed from frame to frame, a box may not wander off to the next fruit.
     near = pair_nearby(expected, sightings, 1.3 * radii_m + 1.5 * sways_m + 2 * expected.lateral_sd_m)
     rows, boxes = near.targets, near.boxes
@@ -122,16 +129,15 @@ def recognise(young: TargetTable, old: TargetTable) -> tuple[Pairs, Mask]:
     # Two that were ever seen together are two fruit.
     olds, youngs = np.nonzero(within & (old["last_seen_s"][:, None] < young["first_seen_s"]))
     covariances = old["covariance_m2"][olds] + young["covariance_m2"][youngs]
-    covariances += slack_m2[olds, None, None] * np.eye(4)
+    covariances += slack_m2[olds, None, None] * SLACK_SHAPE
     apart_m = apart_m[olds, youngs]
     distances = np.einsum("ni,ni->n", apart_m, np.linalg.solve(covariances, apart_m[:, :, None])[:, :, 0])
     undecided = np.zeros(len(young), np.bool_)
     undecided[youngs[distances < OTHER_FRUIT]] = True
-    # The pair must be sure enough to tell a fruit from one that touches it. Only depth may be vague,
-    # and not even that where a fruit has gone, because the one behind it then shows.
-    spreads_m = np.sqrt(np.linalg.eigvalsh(covariances[:, :3, :3]))
+    spreads = np.sqrt(np.linalg.eigvalsh(covariances[:, :3, :3])) / old["sphere_m"][olds, 3:]
+    # Depth may be vague, but not where a fruit was picked, because the one behind it then shows.
     gone = (old["reported"] == State.PICKED)[olds]
-    sure = np.where(gone, spreads_m[:, 2], spreads_m[:, 1]) < MAX_RETURN_SD * old["sphere_m"][olds, 3]
+    sure = np.where(gone, spreads[:, 2] < MAX_RETURN_SD, (spreads[:, :2] < MAX_SPREADS).all(axis=1))
     alone = _beats_rivals(distances, olds, SAME_FRUIT_MARGIN) & _beats_rivals(
         distances, youngs, SAME_FRUIT_MARGIN
     )

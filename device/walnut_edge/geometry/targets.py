@@ -5,6 +5,8 @@ from enum import IntEnum
 import numpy as np
 from numpy.typing import NDArray
 
+from walnut_edge.geometry.transform import Floats
+
 
 class State(IntEnum):
     """A target's state, in the order in which targets are listed."""
@@ -46,6 +48,8 @@ TargetTable = NDArray[np.void]
 MISSING_AFTER_S = 1.5
 # A frame from this long after a report cannot be an old one that came late.
 AFTER_REPORT_S = 0.7
+# A branch swings to and fro in about this time. A glance may miss this much of a swing, even in calm air.
+SWING_S, GLANCE_S, UNSEEN_SWING_M = 2.0, 0.2, 0.003
 
 
 def rows_with_id(targets: TargetTable, target_id: int) -> NDArray[np.intp]:
@@ -66,6 +70,14 @@ def still_there(targets: TargetTable) -> NDArray[np.bool_]:
     return np.asarray((targets["reported"] == State.PICKED) & seen_since)
 
 
-def sway_m(swing_variances_m2: NDArray[np.float64]) -> NDArray[np.float64]:
+def assumed_swing_m2(swings_m2: Floats, watched_s: Floats, usual_m2: float) -> Floats:
+    """Returns the mean square swings to allow for. One watched for less than a swing may be like the rest."""
+    unknown_m2 = usual_m2 / (1 + (watched_s / SWING_S) ** 4) + UNSEEN_SWING_M**2 / (
+        1 + (watched_s / GLANCE_S) ** 2
+    )
+    return np.asarray(np.maximum(swings_m2, unknown_m2))
+
+
+def sway_m(swing_variances_m2: Floats) -> Floats:
     """Returns the amplitude of a steady swing with this mean square."""
     return np.sqrt(2 * np.maximum(swing_variances_m2, 0))
