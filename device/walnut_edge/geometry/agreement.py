@@ -23,64 +23,82 @@ MOVED_AFTER_S = 2.0
 # With no track to go by, the picture is of another place if under this share of several fruit are there.
 MIN_FOUND_SHARE, SEVERAL = 0.3, 4
 DRIFT_SMOOTHING_S = 0.7
+# Once frames have disagreed for this long, it takes fruit in their places to end it, and not just lost tracks.
+LASTING_S = 0.4
+# A branch swings no faster than this, in radians a second.
+SWAY_RAD_S = 6.0
+USUAL_SLIP_M = 0.003  # The noise of poses and boxes, which is allowed for already, explains this much.
 
 
 @dataclass(frozen=True)
 class Verdict:
     agrees: bool
-    moved: bool  # The fruit have been off for so long that the map no longer holds.
+    witnesses: int  # how many fruit were off together, if they have been for so long that they must have moved
     shift_m: Floats  # how far the fruit have swung together since they were last seen
+    slip_m: float  # the part of that which wind does not explain, and a late frame or a poor pose may
 
 
 class AgreementCheck:
     def __init__(self) -> None:
         self.drift_m = np.zeros(3)  # the recent mean of how far the fruit are off together
-        self._off_for_s = 0.0
         self._first_offset_m = np.zeros(3)
+        self._off_for_s = self._disagreed_for_s = 0.0
+        self._witnesses = 0
 
     def check(
-        self, expected: Expected, sightings: Sightings, tracked: Pairs, familiar: Mask, duration_s: float
+        self, expected: Expected, sightings: Sightings, tracked: Pairs, duration_s: float
     ) -> Verdict:
-        """Judges one frame. `familiar` marks the targets that should be in view from a known viewpoint."""
-        if not len(tracked):
-            elsewhere = _shows_another_place(expected, sightings, familiar)
-            self._off_for_s = self._off_for_s + duration_s if elsewhere else 0.0
-            return Verdict(not elsewhere, self._has_moved(), np.zeros(3))
+        """Judges a frame by where the fruit that were tracked into it are."""
         rows, targets = tracked.targets, expected.targets
-        columns = np.empty((len(rows), 9))
+        columns = np.empty((len(rows), 10))
         columns[:, :3] = expected.swings_m(rows, sightings.bearings[tracked.boxes])
         columns[:, 3:6] = columns[:, :3] - targets["swing_m"][rows]
-        unknown_m = UNKNOWN_SWAY_M * (targets["watched_s"] < SWAY_KNOWN_S)
-        columns[:, 6] = np.maximum(expected.sways_m, unknown_m)[rows]
-        columns[:, 7] = expected.lateral_sd_m[rows]
-        columns[:, 8] = np.log(sightings.sines[tracked.boxes] * (expected.ranges_m / expected.radii_m)[rows])
+        columns[:, 6], columns[:, 7] = expected.sways_m[rows], expected.lateral_sd_m[rows]
+        columns[:, 8] = UNKNOWN_SWAY_M * (targets["watched_s"][rows] < SWAY_KNOWN_S)
+        columns[:, 9] = np.log(sightings.sines[tracked.boxes] * (expected.ranges_m / expected.radii_m)[rows])
+        several = len(rows) > 2
         # Of two fruit, the one that is less off is believed: the other's track may have slipped.
-        middle = middle_value(columns) if len(rows) > 2 else columns[squared_lengths(columns[:, :3]).argmin()]
-        offset_m, (swaying_m, sd_m, growth) = middle[:3], middle[6:].tolist()
+        middle = middle_value(columns) if several else columns[squared_lengths(columns[:, :3]).argmin()]
+        offset_m, shift_m = middle[:3], middle[3:6]
+        sway_m, sd_m, unknown_sway_m, growth = middle[6:].tolist()
         off_m = math.hypot(*offset_m)
         # One or two boxes may be off because of a leaf, which moves a box by up to its radius.
-        allowed_m = TOLERANCE_M * (1 if len(rows) > 2 else 2)
+        allowed_m = TOLERANCE_M * (1 if several else 2)
         resized = len(rows) >= SEVERAL and abs(growth) > GROWTH_TOLERANCE
-        agrees = off_m < allowed_m + 2 * swaying_m + 3 * sd_m and not resized
+        agrees = off_m < allowed_m + 2 * max(sway_m, unknown_sway_m) + 3 * sd_m and not resized
 
         if not self._off_for_s:
             self._first_offset_m = offset_m
         stays_off = off_m > allowed_m and offset_m @ self._first_offset_m > 0
-        self._off_for_s = self._off_for_s + duration_s if stays_off or not agrees else 0.0
-        if len(rows) > 2:
+        if several:
             self.drift_m = self.drift_m + (offset_m - self.drift_m) * min(1, duration_s / DRIFT_SMOOTHING_S)
-        return Verdict(agrees, self._has_moved(), middle[3:6] if len(rows) > 2 else np.zeros(3))
+        slip_m = max(math.hypot(*shift_m) - sway_m * min(SWAY_RAD_S * duration_s, 2) - USUAL_SLIP_M, 0)
+        witnesses = self._keep_time(agrees, stays_off, len(rows), duration_s)
+        return Verdict(agrees, witnesses, shift_m * several, slip_m)
 
-    def _has_moved(self) -> bool:
-        if moved := self._off_for_s > MOVED_AFTER_S:
-            self._off_for_s, self.drift_m = 0.0, np.zeros(3)
-        return moved
+    def check_untracked(
+        self, expected: Expected, sightings: Sightings, familiar: Mask, duration_s: float
+    ) -> Verdict:
+        """Judges a frame with no tracked fruit. `familiar` marks those that it should show, as before."""
+        possible, found = min(int(np.count_nonzero(familiar)), len(sightings)), 0
+        if possible:
+            reach_m = (0.6 * expected.radii_m + expected.sways_m + expected.lateral_sd_m) * expected.sure
+            found = len(np.unique(pair_nearby(expected, sightings, reach_m).boxes))
+        if self._disagreed_for_s > LASTING_S:
+            agrees = found > possible / 2
+        else:
+            agrees = possible < SEVERAL or found >= MIN_FOUND_SHARE * possible
+        return Verdict(agrees, self._keep_time(agrees, False, possible, duration_s), np.zeros(3), 0)
 
-
-def _shows_another_place(expected: Expected, sightings: Sightings, familiar: Mask) -> bool:
-    possible = min(np.count_nonzero(familiar), len(sightings))
-    if possible < SEVERAL:
-        return False
-    reach_m = 0.6 * expected.radii_m + expected.sways_m + expected.lateral_sd_m
-    near = pair_nearby(expected, sightings, reach_m)
-    return len(np.unique(near.boxes)) < MIN_FOUND_SHARE * possible
+    def _keep_time(self, agrees: bool, stays_off: bool, witnesses: int, duration_s: float) -> int:
+        """Returns the most fruit that were off at once if they have been off for too long, or else 0."""
+        self._disagreed_for_s = 0.0 if agrees else self._disagreed_for_s + duration_s
+        if agrees and not stays_off:
+            self._off_for_s, self._witnesses = 0.0, 0
+            return 0
+        self._off_for_s += duration_s
+        witnesses = self._witnesses = max(self._witnesses, witnesses)
+        if self._off_for_s <= MOVED_AFTER_S:
+            return 0
+        self._off_for_s, self._disagreed_for_s, self._witnesses, self.drift_m = 0.0, 0.0, 0, np.zeros(3)
+        return witnesses

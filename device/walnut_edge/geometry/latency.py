@@ -22,9 +22,9 @@ TIMED_PRIOR_S, TIMED_JITTER_S = (0.0, 0.006), 0.005
 UNTIMED_PRIOR_S, UNTIMED_JITTER_S = (0.05, 0.08), 0.012
 # Any latency keeps this share of the likeliest one's prior, because a pose's stamp may be wrong.
 PRIOR_FLOOR = 1e-4
-MIN_SD_S = 0.004
-WINDOW_S, UPDATE_S, FRAME_STEP_S = 2.0, 0.4, 0.055
-MIN_FRAMES, MAX_TRACKS = 8, 6
+MIN_SD_S, CONCLUSIVE_SD_S = 0.004, 0.04
+WINDOW_S, UPDATE_S, FRAME_STEP_S = 2.4, 0.4, 0.06
+MIN_FRAMES, MAX_TRACKS = 5, 6
 # Each update that sees a change of speed keeps this share of the evidence, so a new latency is followed.
 KEPT_SHARE = 0.9
 MIN_SPEED_CHANGE_M_S = 0.03
@@ -55,6 +55,7 @@ class LatencyEstimator:
         self._costs = np.zeros(len(CANDIDATES_S))  # negative log-likelihoods
         self._frames: deque[_TrackedFrame] = deque(maxlen=round((WINDOW_S + 0.4) / FRAME_STEP_S))
         self._updated_s = -math.inf
+        self._wander_s2 = 0.0  # how much single windows differ from the estimate, beyond their own doubt
         self.latency = Latency(mean_s, sd_s, TIMED_JITTER_S if exposure_timed else UNTIMED_JITTER_S)
 
     def add_frame(
@@ -66,8 +67,21 @@ class LatencyEstimator:
         if time_s - self._updated_s >= UPDATE_S:
             self._updated_s = time_s
             if (costs := self._score_window(time_s, poses)) is not None:
-                self._costs = KEPT_SHARE * self._costs + costs - costs.min()
-                self.latency = self._posterior()
+                self._add_evidence(costs)
+
+    def _add_evidence(self, costs: Floats) -> None:
+        # A busy network or host changes the latency, and the deviation must cover that.
+        (mean_s, variance_s2), (alone_s, alone_s2) = _moments(self._costs, self._prior), _moments(costs, 1.0)
+        if alone_s2 < CONCLUSIVE_SD_S**2:
+            excess_s2 = min((alone_s - mean_s) ** 2 - 4 * (alone_s2 + variance_s2), CONCLUSIVE_SD_S**2)
+            self._wander_s2 = max(self._wander_s2 + (1 - KEPT_SHARE) * (excess_s2 - self._wander_s2), 0)
+        # Windows overlap, so each frame is counted several times.
+        self._costs = KEPT_SHARE * self._costs + (costs - costs.min()) * (UPDATE_S / WINDOW_S)
+        mean_s, variance_s2 = _moments(self._costs, self._prior)
+        sd_s = math.sqrt(variance_s2 + self._wander_s2 + MIN_SD_S**2)
+        if not CANDIDATES_S[1] < mean_s < CANDIDATES_S[-2]:  # The truth may be beyond the last candidate.
+            sd_s = max(sd_s, 2 * UNTIMED_PRIOR_S[1])
+        self.latency = Latency(mean_s, sd_s, self.latency.jitter_s)
 
     def _score_window(self, now_s: float, poses: PoseBuffer) -> Floats | None:
         """Returns each candidate's cost on the recent frames, or None if they cannot tell."""
@@ -94,22 +108,18 @@ class LatencyEstimator:
             flanges @ self._mount.rotation,
             path[:, :3] + flanges @ self._mount.translation_m,
         )
-        return _ray_costs(rotations[steps], origins_m[steps], points_m) * (UPDATE_S / WINDOW_S)
+        return _ray_costs(rotations[steps], origins_m[steps], points_m)
 
-    def _posterior(self) -> Latency:
-        # Near its least, a cost is a parabola, which a cubic follows between the candidates.
-        scale = (len(FINE_CANDIDATES_S) - 1) / (len(CANDIDATES_S) - 1)
-        places = (np.arange(len(FINE_CANDIDATES_S)) / scale).astype(np.float32)[None]
-        costs = cv2.remap(
-            self._costs[None], places, np.zeros_like(places), cv2.INTER_CUBIC, borderMode=cv2.BORDER_REPLICATE
-        )[0]
-        weights = self._prior * np.exp(costs.min() - costs)
-        weights /= weights.sum()
-        mean_s = float(weights @ FINE_CANDIDATES_S)
-        sd_s = math.sqrt(weights @ (FINE_CANDIDATES_S - mean_s) ** 2 + MIN_SD_S**2)
-        if not CANDIDATES_S[1] < mean_s < CANDIDATES_S[-2]:  # The truth may be beyond the last candidate.
-            sd_s = max(sd_s, 2 * UNTIMED_PRIOR_S[1])
-        return Latency(mean_s, sd_s, self.latency.jitter_s)
+
+def _moments(costs: Floats, prior: Floats | float) -> tuple[float, float]:
+    """Returns the latency's mean and variance, given each candidate's cost and a prior on the fine ones."""
+    # Near its least, a cost is a parabola, which a cubic follows between the candidates.
+    places = np.linspace(0, len(CANDIDATES_S) - 1, len(FINE_CANDIDATES_S), dtype=np.float32)[None]
+    fine = cv2.remap(costs[None], places, 0 * places, cv2.INTER_CUBIC, borderMode=cv2.BORDER_REPLICATE)[0]
+    weights = prior * np.exp(fine.min() - fine)
+    weights /= weights.sum()
+    mean_s = float(weights @ FINE_CANDIDATES_S)
+    return mean_s, float(weights @ (FINE_CANDIDATES_S - mean_s) ** 2)
 
 
 def _smooth_path(times_s: Floats, values: Floats) -> Floats:

@@ -17,6 +17,8 @@ Mask = NDArray[np.bool_]
 
 # An arm is taken to accelerate this hard between two poses, which makes the path between them unsure.
 ACCELERATION_M_S2 = 0.5
+# A box that is thinner than this, or scores less, probably shows only part of its fruit.
+CLEAR_ASPECT_RATIO, CLEAR_SCORE = 0.88, 0.85
 # Turns the planes through a box's four sides into two through its middle, and two that measure its size.
 MIDDLES_AND_SIZES = np.array([(1, -1, 0, 0), (0, 0, 1, -1), (1, 1, 0, 0), (0, 0, 1, 1)]) / 2
 
@@ -68,6 +70,7 @@ class Sightings:
     planes: Floats
     sines: Floats  # (N,) radius over range, by the box's longer side
     whole: Mask  # The box is inside the frame and the calibrated area, so it can be measured.
+    clear: Mask  # The box is whole, square and well scored, so little of its fruit can be hidden.
     scores: Floats
     track_ids: NDArray[np.int64]
 
@@ -79,7 +82,8 @@ class Sightings:
         rows = np.flatnonzero(sines > 0)
         planes = (MIDDLES_AND_SIZES @ cones.normals[rows]) @ camera.rotation.T
         bearings = cones.axes[rows] @ camera.rotation.T
-        return cls(bearings, planes, sines[rows], whole[rows], scores[rows], track_ids[rows])
+        clear = whole & (np.minimum(*cones.sines) > CLEAR_ASPECT_RATIO * sines) & (scores > CLEAR_SCORE)
+        return cls(bearings, planes, sines[rows], whole[rows], clear[rows], scores[rows], track_ids[rows])
 
     def __len__(self) -> int:
         return len(self.sines)

@@ -6,6 +6,7 @@ and is known not to be an old target that has come back into view.
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -46,8 +47,11 @@ RECENT_S = 0.3
 MAX_FRAME_S = 0.25  # One frame counts for no longer than this.
 TENTATIVE_EXPIRY_S = 1.0
 # A tentative target that may be an old one waits this long for proof, and then gets an id of its own.
-UNDECIDED_S = 3.0
-RECOGNISE_EVERY_S = 0.2
+UNDECIDED_S = 2.5
+# One that leaves the view first gets an id if it was watched for this long, so that no plain fruit is left out.
+WORTH_LISTING_S = 0.8
+# A frame adds little to what is known, so spheres are fitted and compared only this often.
+FIT_EVERY_S, RECOGNISE_EVERY_S = 0.09, 0.25
 SWAY_MEMORY_S = 3.0
 # Further than this from every known viewpoint, a leaf may hide a fruit, so its absence counts for less.
 FAMILIAR, UNFAMILIAR_RATE = 0.15, 0.3
@@ -64,8 +68,7 @@ class TargetMap:
         self._settings = settings
         self._least_cosine = math.cos(min(half_field_rad + VIEW_MARGIN_RAD, math.pi))
         self._next_id = 1
-        self._usual_swing_m2 = 0.0  # of the fruit that were last watched for a whole swing
-        self._time_s = self._recognised_s = -math.inf
+        self._time_s = self._mapped_s = self._fitted_s = self._recognised_s = -math.inf
         self.moves = 0  # how often the map has been begun again because the platform moved
         self.clear()
 
@@ -73,6 +76,7 @@ class TargetMap:
         self._table: TargetTable = np.zeros(0, TARGET)
         self._viewpoints = np.zeros((0, viewpoints.FIELDS, viewpoints.MAX_VIEWPOINTS))
         self._agreement = AgreementCheck()
+        self._usual_swing_m2 = 0.0  # of the fruit that were last watched for a whole swing
 
     def listed(self) -> TargetTable:
         """Returns a copy of the targets that have ids."""
@@ -98,42 +102,56 @@ class TargetMap:
         """Takes one frame. Returns False if it disagrees with the map, which then learns nothing from it."""
         duration_s = min(max(camera.time_s - self._time_s, 1e-3), MAX_FRAME_S)
         self._time_s = camera.time_s
+        self._expire_tentative()
         expected = self._expect(camera, max(RECENT_S, 2.5 * duration_s))
         tracked = pair_by_track(expected, sightings)
-        tracked = tracked.select(
-            sightings.whole[tracked.boxes] & (expected.targets["reported"] != State.PICKED)[tracked.targets]
-        )
-        familiar = np.zeros(len(expected.rows), np.bool_)
-        if not len(tracked):
-            familiar = self._absence_rates(expected, ~familiar, camera, in_view) == 1
-        verdict = self._agreement.check(expected, sightings, tracked, familiar, duration_s)
-        if verdict.moved:
-            self._begin_again(expected, tracked, sightings, camera)
-        if verdict.moved or not verdict.agrees:
+        on_the_tree = expected.targets["reported"] != State.PICKED
+        tracked = tracked.select(sightings.whole[tracked.boxes] & on_the_tree[tracked.targets])
+        if len(tracked):
+            verdict = self._agreement.check(expected, sightings, tracked, duration_s)
+        else:
+            familiar = self._absence_rates(expected, expected.sure, camera, in_view) == 1
+            verdict = self._agreement.check_untracked(expected, sightings, familiar, duration_s)
+        if verdict.witnesses == 1:  # One fruit that has moved says nothing of the rest.
+            self._table["track_id"][expected.rows[tracked.targets]] = NO_TRACK
+        elif verdict.witnesses:
+            self._begin_again(expected.rows[tracked.targets], sightings, tracked.boxes, camera)
+        if verdict.witnesses or not verdict.agrees:
             return False
 
+        self._mapped_s = camera.time_s
+        camera = replace(camera, position_variance_m2=camera.position_variance_m2 + verdict.slip_m**2 / 2)
         pairs = match(expected, sightings, verdict.shift_m, camera.time_s)
         self._count_absences(expected, sightings, pairs, camera, in_view, duration_s)
         self._mark_seen(expected, sightings, pairs, camera, duration_s)
-        pairs_rows, unmatched = expected.rows[pairs.targets], sightings.whole.copy()
+        unmatched = sightings.whole.copy()
         unmatched[pairs.boxes] = False
         new_rows, new_boxes = self._start_targets(expected, sightings, unmatched, camera)
-        measurable = sightings.whole[pairs.boxes] & (self._table["reported"][pairs_rows] != State.PICKED)
-        rows = np.concatenate([pairs_rows[measurable], new_rows])
-        self._measure(
-            rows, sightings, np.concatenate([pairs.boxes[measurable], new_boxes]), camera, duration_s
-        )
+        pairs = pairs.select(sightings.whole[pairs.boxes] & on_the_tree[pairs.targets])
+        rows = np.concatenate([expected.rows[pairs.targets], new_rows])
+        boxes = np.concatenate([pairs.boxes, new_boxes])
+        newest = self._pool(rows, sightings, boxes, camera, duration_s)
+        if len(new_rows) or camera.time_s - self._fitted_s >= FIT_EVERY_S:
+            self._fit(rows, newest, sightings.bearings[boxes], camera)
         self._settle_identities(expected, camera)
         return True
 
+    def _expire_tentative(self) -> None:
+        table = self._table
+        rows = np.flatnonzero(table["id"] == TENTATIVE)
+        if len(rows := rows[self._mapped_s - table["last_seen_s"][rows] > TENTATIVE_EXPIRY_S]):
+            worth_listing = table["watched_s"][rows] >= WORTH_LISTING_S
+            self._give_ids(rows[worth_listing])
+            self._free(rows[~worth_listing])
+
     def _expect(self, camera: CameraState, recent_s: float) -> Expected:
         table = self._table
-        stale = (table["id"] == TENTATIVE) & (camera.time_s - table["last_seen_s"] > TENTATIVE_EXPIRY_S)
-        self._free(np.flatnonzero(stale))
         spheres_m = np.ascontiguousarray(table["sphere_m"].T)
         offsets_m = spheres_m[:3] - camera.pose.translation_m[:, None]
         ranges_m = np.sqrt((offsets_m * offsets_m).sum(axis=0))
         ahead = camera.pose.rotation[:, 2] @ offsets_m > self._least_cosine * ranges_m
+        # Fruit that were just in view are kept, because if they still are, they show that the pose is wrong.
+        ahead |= table["last_seen_s"] >= self._mapped_s - RECENT_S
         # A free row has no radius, so it is left out here.
         rows = np.flatnonzero(ahead & (spheres_m[3] > MIN_SINE * ranges_m) & (ranges_m > MIN_RANGE_M))
         return Expected.of(rows, table.take(rows), camera, recent_s, self._usual_swing_m2)
@@ -238,24 +256,33 @@ class TargetMap:
         table["sightings"][rows] += 1
         table["swing_m"][rows] = table["swing_variance_m2"][rows] = self._viewpoints[rows] = 0
 
-    def _measure(
+    def _pool(
         self, rows: Indices, sightings: Sightings, boxes: Indices, camera: CameraState, duration_s: float
-    ) -> None:
-        """Adds each box to its target's viewpoints, and fits the target again."""
+    ) -> Indices:
+        """Adds each box to its target's viewpoints. Returns which viewpoint took each."""
+        if not len(rows):
+            return rows
+        centres_m, origin_m = self._table["sphere_m"][rows, :3], camera.pose.translation_m
+        additions = viewpoints.summarise(sightings, boxes, centres_m - origin_m, camera, duration_s)
+        pooled = self._viewpoints[rows]
+        newest = viewpoints.pool(pooled, additions, centres_m, origin_m)
+        self._viewpoints[rows] = pooled
+        return newest
+
+    def _fit(self, rows: Indices, newest: Indices, bearings: Floats, camera: CameraState) -> None:
+        """Fits the spheres of targets that were just seen, from these viewpoints and in these directions."""
         if not len(rows):
             return
+        self._fitted_s = camera.time_s
         table, origin_m, fruit = self._table, camera.pose.translation_m, np.arange(len(rows))
         before_m, pooled = table["sphere_m"][rows], self._viewpoints[rows]
-        additions = viewpoints.summarise(sightings, boxes, before_m[:, :3] - origin_m, camera, duration_s)
-        newest = viewpoints.pool(pooled, additions, before_m[:, :3], origin_m)
         sway_m2 = assumed_swing_m2(
             table["swing_variance_m2"][rows], table["watched_s"][rows], self._usual_swing_m2
         )
         spheres = refine_spheres(pooled, before_m, sway_m2, camera.time_s, camera.latency, self._settings)
-        self._viewpoints[rows] = pooled
         table["sphere_m"][rows], table["covariance_m2"][rows] = spheres.states_m, spheres.covariances_m2
         offsets_m = spheres.states_m[:, :3] - origin_m
-        table["swing_m"][rows] = sightings.bearings[boxes] * lengths(offsets_m)[:, None] - offsets_m
+        table["swing_m"][rows] = bearings * lengths(offsets_m)[:, None] - offsets_m
         scores = pooled[:, viewpoints.SCORE] / np.maximum(pooled[:, viewpoints.WEIGHT], 1e-9)
         clearest = (spheres.visible_shares * scores).argmax(axis=1)
         table["visible_share"][rows] = spheres.visible_shares[fruit, newest]
@@ -280,9 +307,11 @@ class TargetMap:
             for kept, dropped in zip(old[same.targets], young[same.boxes], strict=True):
                 self._join(kept, dropped)
         waited = table["watched_s"][young] > UNDECIDED_S
-        new = young[(table["id"][young] == TENTATIVE) & (waited | ~undecided)]
-        table["id"][new] = np.arange(self._next_id, self._next_id + len(new))
-        self._next_id += len(new)
+        self._give_ids(young[(table["id"][young] == TENTATIVE) & (waited | ~undecided)])
+
+    def _give_ids(self, rows: Indices) -> None:
+        self._table["id"][rows] = np.arange(self._next_id, self._next_id + len(rows))
+        self._next_id += len(rows)
 
     def _join(self, old_row: int, young_row: int) -> None:
         """Gives an old target the sightings of a young one, whose id then leads to the old one."""
@@ -302,18 +331,13 @@ class TargetMap:
         self._viewpoints[old_row] = viewpoints.combine(*both, old["sphere_m"][:3])
         self._free(np.array([young_row]))
 
-    def _begin_again(
-        self, expected: Expected, tracked: Pairs, sightings: Sightings, camera: CameraState
-    ) -> None:
-        """Forgets what a move of the platform has made wrong. Fruit that stayed in view keep their ids."""
-        rows = expected.rows[tracked.targets]
-        if len(tracked) == 1:  # One fruit that has moved says nothing of the rest.
-            self._table["track_id"][rows] = NO_TRACK
-            return
+    def _begin_again(self, rows: Indices, sightings: Sightings, boxes: Indices, camera: CameraState) -> None:
+        """Forgets what a move of the platform has made wrong. These rows stayed in view, and keep their ids."""
         self.moves += 1
+        self._mapped_s = camera.time_s
         self._free(np.setdiff1d(np.arange(len(self._table)), rows))
-        self._place_by_size(rows, sightings, tracked.boxes, camera)
-        self._measure(rows, sightings, tracked.boxes, camera, 1e-3)
+        self._place_by_size(rows, sightings, boxes, camera)
+        self._fit(rows, self._pool(rows, sightings, boxes, camera, 1e-3), sightings.bearings[boxes], camera)
 
     def _allocate(self, count: int) -> Indices:
         """Returns up to `count` free rows. A full map forgets fruit that are gone, and then the oldest."""

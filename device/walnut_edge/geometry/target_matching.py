@@ -14,6 +14,8 @@ SAME_TRACK_GATE, RECENT_GATE, RETURN_GATE, PICKED_GATE = 1.3, 0.8, 0.7, 0.3
 MAX_RETURN_SD = 0.4
 # A box may be this much larger or smaller than expected, as a log ratio. Leaves only make it smaller.
 LARGER_GATE, SMALLER_GATE, PICKED_SIZE_GATE = 0.45, 0.9, 0.1
+# A clear box that is smaller than this, besides the doubt in the range, is of a fruit behind the target.
+CLEAR_SMALLER_GATE = 0.16
 # A pair stands only if every rival for its box or its target costs this much more.
 MARGIN = 0.25
 RETURN_COST = 0.3  # favours a target that was seen a moment ago
@@ -37,6 +39,7 @@ class Expected:
     ranges_m: Floats
     bearings: Floats
     lateral_sd_m: Floats  # of the position across the line of sight, with the doubt in the frame's time
+    size_sd: Floats  # of the angle that it spans, as a share
     sways_m: Floats  # the amplitudes to allow for
     recent: Mask  # It was seen a moment ago.
 
@@ -47,17 +50,26 @@ class Expected:
         offsets_m = targets["sphere_m"][:, :3] - camera.pose.translation_m
         ranges_m = lengths(offsets_m)
         bearings = offsets_m / ranges_m[:, None]
-        covariances = targets["covariance_m2"][:, :3, :3]
-        along_m2 = np.einsum("ni,nij,nj->n", bearings, covariances, bearings)
+        covariances = targets["covariance_m2"]
+        # The first row is along the line of sight, and the second is the gradient of log(radius / range).
+        axes = np.zeros((len(rows), 2, 4))
+        axes[:, 0, :3], axes[:, 1, :3] = bearings, bearings / -ranges_m[:, None]
+        axes[:, 1, 3] = 1 / targets["sphere_m"][:, 3]
+        along_m2, size_variances = np.einsum("nki,nki->kn", axes @ covariances, axes)
         timing_m2 = squared_lengths(camera.sweep_m_s(offsets_m)) * camera.latency.sd_s**2
-        lateral_sd_m = np.sqrt(np.abs(np.einsum("nii->n", covariances) - along_m2) + timing_m2)
+        lateral_sd_m = np.sqrt(np.abs(np.einsum("nii->n", covariances[:, :3, :3]) - along_m2) + timing_m2)
         recent = camera.time_s - targets["last_seen_s"] <= recent_s
         sways_m = sway_m(assumed_swing_m2(targets["swing_variance_m2"], targets["watched_s"], usual_swing_m2))
-        return cls(rows, targets, offsets_m, ranges_m, bearings, lateral_sd_m, sways_m, recent)
+        return cls(rows, targets, offsets_m, ranges_m, bearings, lateral_sd_m, np.sqrt(size_variances), sways_m, recent)
 
     @property
     def radii_m(self) -> Floats:
         return self.targets["sphere_m"][:, 3]
+
+    @property
+    def sure(self) -> Mask:
+        """Which targets are known well enough that a box in their place is unlikely to be chance."""
+        return self.lateral_sd_m < self.radii_m
 
     def swings_m(self, targets: Indices, bearings: Floats) -> Floats:
         """Returns how far these targets must be from their centres to be seen in these directions."""
@@ -105,7 +117,8 @@ def match(expected: Expected, sightings: Sightings, shift_m: Floats, time_s: flo
     same_track = targets["track_id"][rows] == sightings.track_ids[boxes]
     gates = np.where(recent, np.where(same_track, SAME_TRACK_GATE, RECENT_GATE), RETURN_GATE)
     growth = np.log(sightings.sines[boxes] * expected.ranges_m[rows] / radii_m)
-    size_gates = np.where(growth > 0, LARGER_GATE, SMALLER_GATE)
+    clear_gates = np.hypot(CLEAR_SMALLER_GATE, 2 * expected.size_sd + sways_m / expected.ranges_m)[rows]
+    size_gates = np.where(growth > 0, LARGER_GATE, np.where(sightings.clear[boxes], clear_gates, SMALLER_GATE))
     # A fruit that shows where one was picked is most likely the one behind it.
     picked = ((targets["reported"] == State.PICKED) & (targets["reported_s"] < time_s))[rows]
     gates[picked], size_gates[picked] = PICKED_GATE, PICKED_SIZE_GATE
@@ -122,17 +135,20 @@ def recognise(young: TargetTable, old: TargetTable) -> tuple[Pairs, Mask]:
     Returns the pairs, with rows of `old` as targets and rows of `young` as boxes, and which young targets
     may yet prove to be old ones.
     """
-    apart_m = old["sphere_m"][:, None] - young["sphere_m"]
-    old_m2, young_m2 = (np.einsum("nii->n", each["covariance_m2"]) for each in (old, young))
-    slack_m2 = (OTHER_SIDE_SD * old["sphere_m"][:, 3]) ** 2
-    within = squared_lengths(apart_m) < OTHER_FRUIT * ((old_m2 + slack_m2)[:, None] + young_m2)
     # Two that were ever seen together are two fruit.
-    olds, youngs = np.nonzero(within & (old["last_seen_s"][:, None] < young["first_seen_s"]))
+    olds, youngs = np.nonzero(old["last_seen_s"][:, None] < young["first_seen_s"])
+    slack_m2 = (OTHER_SIDE_SD * old["sphere_m"][:, 3]) ** 2
+    old_m2, young_m2 = (np.einsum("nii->ni", each["covariance_m2"]) for each in (old, young))
+    apart_m = old["sphere_m"][olds] - young["sphere_m"][youngs]
+    # Most pairs are too far apart on a single axis, which is much quicker to see.
+    within = (apart_m**2 < OTHER_FRUIT * (old_m2[olds] + young_m2[youngs] + slack_m2[olds, None])).all(axis=1)
+    olds, youngs, apart_m = olds[within], youngs[within], apart_m[within]
+    undecided = np.zeros(len(young), np.bool_)
+    if not len(olds):
+        return Pairs(olds, youngs), undecided
     covariances = old["covariance_m2"][olds] + young["covariance_m2"][youngs]
     covariances += slack_m2[olds, None, None] * SLACK_SHAPE
-    apart_m = apart_m[olds, youngs]
     distances = np.einsum("ni,ni->n", apart_m, np.linalg.solve(covariances, apart_m[:, :, None])[:, :, 0])
-    undecided = np.zeros(len(young), np.bool_)
     undecided[youngs[distances < OTHER_FRUIT]] = True
     spreads = np.sqrt(np.linalg.eigvalsh(covariances[:, :3, :3])) / old["sphere_m"][olds, 3:]
     # Depth may be vague, but not where a fruit was picked, because the one behind it then shows.
@@ -146,6 +162,8 @@ def recognise(young: TargetTable, old: TargetTable) -> tuple[Pairs, Mask]:
 
 def _beats_rivals(costs: Floats, groups: Indices, margin: float) -> Mask:
     """Returns which costs are less, by `margin`, than every other in their group."""
+    if not len(groups) or np.bincount(groups).max() == 1:
+        return np.ones(len(costs), np.bool_)
     order = np.lexsort((costs, groups))
     ordered, continues = costs[order], groups[order][1:] == groups[order][:-1]
     wins = np.ones(len(costs), np.bool_)

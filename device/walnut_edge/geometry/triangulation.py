@@ -12,7 +12,7 @@ import numpy as np
 
 from walnut_edge.geometry.latency import Latency
 from walnut_edge.geometry.settings import LocateSettings
-from walnut_edge.geometry.sightings import lengths
+from walnut_edge.geometry.sightings import CLEAR_SCORE, lengths
 from walnut_edge.geometry.transform import Floats
 from walnut_edge.geometry.viewpoints import DURATION, EQUATIONS, LATENCY_SD, ORIGIN, SCORE, TIME, WEIGHT
 
@@ -34,8 +34,7 @@ CREEP_M2_PER_S = 0.0002**2
 OUTLIER_SDS = 2.5
 MAX_STEP_SHARE = 0.25  # of the range
 MIN_RANGE_M = 0.02
-# A leaf hides more of a fruit than of its box, and a box that scores under this shows less than it seems to.
-BOX_AREA_POWER, CLEAR_SCORE = 1.7, 0.85
+BOX_AREA_POWER = 1.7  # A leaf hides more of a fruit than of its box.
 
 
 @dataclass(frozen=True)
