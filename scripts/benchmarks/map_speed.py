@@ -15,7 +15,7 @@ from walnut_edge.geometry.settings import LocateSettings
 
 SIZE_PX, FOCAL_PX, FPS, POSES_PER_FRAME = (1280, 720), 700.0, 30, 8
 ROWS, COLUMNS, SPACING_M, RANGE_M = 5, 400, 0.16, 0.92
-SCAN_M_S, TIMED_FRAMES = 2.0, 600
+SCAN_M_S, LATENCY_S, TIMED_FRAMES = 2.0, 0.05, 600
 
 
 def time_map_updates() -> dict[str, float]:
@@ -42,7 +42,7 @@ def time_map_updates() -> dict[str, float]:
         boxes = FOCAL_PX * np.tan(np.hstack([middles - halves, middles + halves])) + np.tile(SIZE_PX, 2) / 2
         ids = np.flatnonzero((boxes[:, 0] > 0) & (boxes[:, 2] < SIZE_PX[0]) & (np.abs(middles[:, 0]) < 1))
         boxes = (boxes[ids] + rng.normal(0, 0.5, (len(ids), 4))).astype(np.float32)
-        frame = FrameBoxes(time_s, False, SIZE_PX, boxes, np.full(len(ids), 0.9, np.float32), ids)
+        frame = FrameBoxes(time_s + LATENCY_S, False, SIZE_PX, boxes, np.full(len(ids), 0.9, np.float32), ids)
         began_s = time.thread_time()
         mapper.apply(frame)
         updates_ms.append(1000 * (time.thread_time() - began_s))

@@ -122,6 +122,8 @@ class TargetMap:
         self._mapped_s = camera.time_s
         camera = replace(camera, position_variance_m2=camera.position_variance_m2 + verdict.slip_m**2 / 2)
         pairs = match(expected, sightings, verdict.shift_m, camera.time_s)
+        # A track that has left its target for good is no witness to where that target is.
+        self._table["track_id"][expected.rows[~expected.recent]] = NO_TRACK
         self._count_absences(expected, sightings, pairs, camera, in_view, duration_s)
         self._mark_seen(expected, sightings, pairs, camera, duration_s)
         unmatched = sightings.whole.copy()

@@ -1,9 +1,12 @@
 // The technician's page. Requests only update `state`, and `render` shows it, so no badge outlives its cause.
 import { byId, element } from "/dom.js";
+import { drawMap, targetAt } from "/map.js";
 import { drawPicture, pointInFrame } from "/picture.js";
 
 const PREVIEW_MS = 100;
 const STATUS_MS = 1000;
+const MAP_MS = 500;
+const MAP_TARGETS = 300;
 const EXPIRY_CHECK_MS = 200;
 // A picture is taken down this long after it was asked for.
 const EXPIRY_MS = 2500;
@@ -24,6 +27,9 @@ const state = {
   centre: { x: 0.5, y: 0.5 },
   sidePx: 640, // the largest picture that the link carries quickly
   sharpness: [], // recent readings
+  map: null, // the last reply from /v1/targets, with when it was asked for
+  mapView: "front",
+  chosenId: null, // the target whose figures are shown
 };
 
 const pressed = (id) => byId(id).getAttribute("aria-pressed") === "true";
@@ -96,6 +102,7 @@ function renderExposure() {
 function renderDevice() {
   if (!state.status) return list("device", {});
   const { camera, rates, faults, model, temperature_c: temperature } = state.status;
+  const search = state.preview?.search;
   list("device", {
     "Frame rate": figure(rates.fps, 1, " fps"),
     Latency: figure(rates.latency_ms, 0, " ms"),
@@ -106,10 +113,40 @@ function renderDevice() {
       Gain: figure(camera.sensor.gain, 1),
     }),
     Model: model.name,
+    ...(search && { "Smallest nut": `${figure(search.smallest_nut_px, 0)} px, within ${figure(search.oldest_ms, 0, " ms")}` }),
     Range: camera.calibrated ? "calibrated" : "no calibration",
   });
   const lines = faults.map((f) => `${new Date(f.last_at).toLocaleString()} ${f.detail} (×${f.count})`);
   byId("faults").replaceChildren(...(lines.length ? lines : ["None"]).map((line) => element("li", line)));
+}
+
+function targetFigures(target) {
+  const mm = (metres) => figure(metres * 1000, 0, " mm");
+  return {
+    Nut: `#${target.id}, ${target.state}`,
+    "x, y, z": `${Object.values(target.position_m).map((value) => value.toFixed(3)).join(", ")} m`,
+    Deviation: mm(target.sd_m),
+    Diameter: figure(target.diameter_mm, 0, " mm"),
+    Visible: figure(target.visible_share * 100, 0, "%"),
+    Sway: mm(target.sway_m),
+    Attempts: String(target.attempts),
+  };
+}
+
+// The map appears once a frame has had a pose. One that is not being kept up is dimmed, and says why.
+function renderMap() {
+  const { map } = state;
+  byId("mapping").hidden = !map?.camera;
+  if (!map?.camera) return;
+  const problem = expired(map) ? NO_CONNECTION : map.problem;
+  setText("map-problem", problem ? `Not up to date. ${problem.title}: ${problem.detail}` : "");
+  const open = map.targets.filter((target) => target.state === "open").length;
+  const all = map.targets.length === map.total;
+  setText("map-count", all ? `${open} open of ${map.total}` : `${map.targets.length} shown of ${map.total}`);
+  byId("map").classList.toggle("stale", Boolean(problem));
+  drawMap(byId("map"), map, state.mapView, state.chosenId);
+  const chosen = map.targets.find((target) => target.id === state.chosenId);
+  list("target", chosen ? targetFigures(chosen) : {});
 }
 
 function render() {
@@ -184,8 +221,21 @@ async function refreshStatus() {
   renderDevice();
 }
 
+async function refreshMap() {
+  if (!state.status?.camera.calibrated && !state.map) return;
+  const askedMs = performance.now();
+  try {
+    const reply = await request(`/v1/targets?allow_stale=true&limit=${MAP_TARGETS}`);
+    if (reply.ok) state.map = { ...(await reply.json()), askedMs };
+  } catch {
+    // The last map stays, and is marked once it has expired.
+  }
+  renderMap();
+}
+
 // This runs by the clock, because a request to a device that hangs tells nothing until it times out.
 function checkExpiry() {
+  if (state.map && expired(state.map)) renderMap();
   if (state.paused) renderBadges();
   else if (state.preview && (expired(state.preview) || document.hidden)) takeDown(WAITING);
 }
@@ -229,9 +279,22 @@ byId("view").onclick = ({ offsetX, offsetY }) => {
   if (state.preview) state.centre = pointInFrame(byId("view"), state.preview.image, view(), offsetX, offsetY);
   render();
 };
+byId("map").onclick = ({ offsetX, offsetY }) => {
+  state.chosenId = targetAt(byId("map"), state.map, state.mapView, offsetX, offsetY)?.id;
+  renderMap();
+};
+for (const button of byId("map-views").children) {
+  button.onclick = () => {
+    for (const each of byId("map-views").children) each.setAttribute("aria-pressed", each === button);
+    state.mapView = button.dataset.view;
+    renderMap();
+  };
+}
 addEventListener("resize", render);
+addEventListener("resize", renderMap);
 document.addEventListener("visibilitychange", checkExpiry);
 setInterval(checkExpiry, EXPIRY_CHECK_MS);
 render();
 repeat(refreshPreview, PREVIEW_MS);
 repeat(refreshStatus, STATUS_MS);
+repeat(refreshMap, MAP_MS);
