@@ -136,7 +136,8 @@ def _daemon(source: str, model: str) -> Iterator[str]:
         config, log = Path(folder, "walnut.toml"), Path(folder, "log")
         config.write_text(
             'threads = 1\n[locate]\ncalibration = "camera.yaml"\n[locate.mount]\n'
-            f"translation_m = {MOUNT.translation_m.tolist()}\nrotation_xyzw = {MOUNT.rotation_xyzw.tolist()}\n"
+            f"translation_m = {MOUNT.translation_m.tolist()}\n"
+            f"rotation_xyzw = {MOUNT.rotation_xyzw.tolist()}\n"
         )
         command = [sys.executable, "-m", "walnut_edge", "serve", f"--config={config}", "--port=0"]
         command += [f"--source={source}", f"--model={model}"]

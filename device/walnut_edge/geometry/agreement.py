@@ -23,7 +23,7 @@ MOVED_AFTER_S = 2.0
 # With no track to go by, the picture is of another place if under this share of several fruit are there.
 MIN_FOUND_SHARE, SEVERAL = 0.3, 4
 DRIFT_SMOOTHING_S = 0.7
-# Once frames have disagreed for this long, it takes fruit in their places to end it, and not just lost tracks.
+# Once frames have disagreed for this long, only fruit in their places end it, and lost tracks do not.
 LASTING_S = 0.4
 # A branch swings no faster than this, in radians a second.
 SWAY_RAD_S = 6.0
@@ -33,9 +33,12 @@ USUAL_SLIP_M = 0.003  # The noise of poses and boxes, which is allowed for alrea
 @dataclass(frozen=True)
 class Verdict:
     agrees: bool
-    witnesses: int  # how many fruit were off together, if they have been for so long that they must have moved
+    witnesses: (
+        int  # how many fruit were off together, if they have been for so long that they must have moved
+    )
     shift_m: Floats  # how far the fruit have swung together since they were last seen
     slip_m: float  # the part of that which wind does not explain, and a late frame or a poor pose may
+    sweep_m_s: float  # how fast the view moved across them, or 0 if they do not tell the slip
 
 
 class AgreementCheck:
@@ -45,9 +48,7 @@ class AgreementCheck:
         self._off_for_s = self._disagreed_for_s = 0.0
         self._witnesses = 0
 
-    def check(
-        self, expected: Expected, sightings: Sightings, tracked: Pairs, duration_s: float
-    ) -> Verdict:
+    def check(self, expected: Expected, sightings: Sightings, tracked: Pairs, duration_s: float) -> Verdict:
         """Judges a frame by where the fruit that were tracked into it are."""
         rows, targets = tracked.targets, expected.targets
         columns = np.empty((len(rows), 10))
@@ -73,8 +74,11 @@ class AgreementCheck:
         if several:
             self.drift_m = self.drift_m + (offset_m - self.drift_m) * min(1, duration_s / DRIFT_SMOOTHING_S)
         slip_m = max(math.hypot(*shift_m) - sway_m * min(SWAY_RAD_S * duration_s, 2) - USUAL_SLIP_M, 0)
+        follows_agreement = not self._disagreed_for_s
         witnesses = self._keep_time(agrees, stays_off, len(rows), duration_s)
-        return Verdict(agrees, witnesses, shift_m * several, slip_m)
+        # After a frame that disagreed, the shift is not that of one frame.
+        sweep_m_s = math.hypot(*expected.sweeps_m_s[rows[0]]) if follows_agreement else 0.0
+        return Verdict(agrees and not witnesses, witnesses, shift_m * several, slip_m, sweep_m_s)
 
     def check_untracked(
         self, expected: Expected, sightings: Sightings, familiar: Mask, duration_s: float
@@ -88,7 +92,7 @@ class AgreementCheck:
             agrees = found > possible / 2
         else:
             agrees = possible < SEVERAL or found >= MIN_FOUND_SHARE * possible
-        return Verdict(agrees, self._keep_time(agrees, False, possible, duration_s), np.zeros(3), 0)
+        return Verdict(agrees, self._keep_time(agrees, False, possible, duration_s), np.zeros(3), 0, 0)
 
     def _keep_time(self, agrees: bool, stays_off: bool, witnesses: int, duration_s: float) -> int:
         """Returns the most fruit that were off at once if they have been off for too long, or else 0."""

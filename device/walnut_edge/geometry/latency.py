@@ -6,7 +6,7 @@ by how well the rays to each tracked fruit then meet in a point. Only a change o
 
 import math
 from collections import Counter, deque
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
@@ -24,6 +24,9 @@ UNTIMED_PRIOR_S, UNTIMED_JITTER_S = (0.05, 0.08), 0.012
 PRIOR_FLOOR = 1e-4
 MIN_SD_S, CONCLUSIVE_SD_S = 0.004, 0.04
 WINDOW_S, UPDATE_S, FRAME_STEP_S = 2.4, 0.4, 0.06
+SETTLED_SD_S, SETTLED_UPDATE_S = 0.012, 1.2
+# Each frame that sweeps faster than this adds this share of the jitter's estimate.
+MIN_SLIP_SPEED_M_S, SLIP_SHARE, MAX_SLIP_S = 0.08, 0.03, 0.15
 MIN_FRAMES, MAX_TRACKS = 5, 6
 # Each update that sees a change of speed keeps this share of the evidence, so a new latency is followed.
 KEPT_SHARE = 0.9
@@ -36,7 +39,11 @@ NOISE_FLOOR_M = 0.0004
 class Latency:
     mean_s: float
     sd_s: float
-    jitter_s: float
+    jitter_s: float  # the deviation of one frame's own delay
+
+    @property
+    def frame_variance_s2(self) -> float:
+        return self.sd_s**2 + self.jitter_s**2
 
 
 @dataclass(frozen=True)
@@ -56,7 +63,8 @@ class LatencyEstimator:
         self._frames: deque[_TrackedFrame] = deque(maxlen=round((WINDOW_S + 0.4) / FRAME_STEP_S))
         self._updated_s = -math.inf
         self._wander_s2 = 0.0  # how much single windows differ from the estimate, beyond their own doubt
-        self.latency = Latency(mean_s, sd_s, TIMED_JITTER_S if exposure_timed else UNTIMED_JITTER_S)
+        self._least_jitter_s = TIMED_JITTER_S if exposure_timed else UNTIMED_JITTER_S
+        self.latency = Latency(mean_s, sd_s, self._least_jitter_s)
 
     def add_frame(
         self, time_s: float, track_ids: NDArray[np.int64], points_m: Floats, poses: PoseBuffer
@@ -64,19 +72,29 @@ class LatencyEstimator:
         """Takes the whole fruit of one frame, best first, and now and then updates `latency`."""
         if not self._frames or time_s - self._frames[-1].time_s >= FRAME_STEP_S:
             self._frames.append(_TrackedFrame(time_s, track_ids[: 4 * MAX_TRACKS].tolist(), points_m))
-        if time_s - self._updated_s >= UPDATE_S:
+        step_s = UPDATE_S if self.latency.sd_s > SETTLED_SD_S else SETTLED_UPDATE_S
+        if time_s - self._updated_s >= step_s:
             self._updated_s = time_s
             if (costs := self._score_window(time_s, poses)) is not None:
-                self._add_evidence(costs)
+                self._add_evidence(costs, step_s)
 
-    def _add_evidence(self, costs: Floats) -> None:
+    def add_slip(self, slip_m: float, speed_m_s: float) -> None:
+        """Learns the jitter from how far the fruit slipped between two frames, while the view swept past."""
+        if speed_m_s > MIN_SLIP_SPEED_M_S:
+            jitter_s2 = self.latency.jitter_s**2
+            seen_s2 = self._least_jitter_s**2 + min(slip_m / speed_m_s, MAX_SLIP_S) ** 2 / 2
+            self.latency = replace(
+                self.latency, jitter_s=math.sqrt(jitter_s2 + SLIP_SHARE * (seen_s2 - jitter_s2))
+            )
+
+    def _add_evidence(self, costs: Floats, step_s: float) -> None:
         # A busy network or host changes the latency, and the deviation must cover that.
         (mean_s, variance_s2), (alone_s, alone_s2) = _moments(self._costs, self._prior), _moments(costs, 1.0)
         if alone_s2 < CONCLUSIVE_SD_S**2:
             excess_s2 = min((alone_s - mean_s) ** 2 - 4 * (alone_s2 + variance_s2), CONCLUSIVE_SD_S**2)
             self._wander_s2 = max(self._wander_s2 + (1 - KEPT_SHARE) * (excess_s2 - self._wander_s2), 0)
         # Windows overlap, so each frame is counted several times.
-        self._costs = KEPT_SHARE * self._costs + (costs - costs.min()) * (UPDATE_S / WINDOW_S)
+        self._costs = KEPT_SHARE * self._costs + (costs - costs.min()) * (step_s / WINDOW_S)
         mean_s, variance_s2 = _moments(self._costs, self._prior)
         sd_s = math.sqrt(variance_s2 + self._wander_s2 + MIN_SD_S**2)
         if not CANDIDATES_S[1] < mean_s < CANDIDATES_S[-2]:  # The truth may be beyond the last candidate.

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from walnut_edge.geometry.poses import Pose
+from walnut_edge.geometry.ranging import Cones
 from walnut_edge.geometry.transform import Floats
 
 ReportedState = Literal["picked", "failed", "open"]
@@ -28,7 +29,7 @@ class FrameBoxes:
     time_s: float  # the middle of the exposure if `exposure_timed`, and otherwise the frame's arrival
     exposure_timed: bool
     size_px: tuple[int, int]
-    boxes: NDArray[np.float32]  # (N, 4) corners
+    cones: Cones  # of the boxes, best first
     scores: NDArray[np.float32]
     track_ids: NDArray[np.int64]
     searched: Searched | None = None  # None if the whole frame was searched at every size

@@ -19,13 +19,11 @@ from walnut_edge.geometry.latency import Latency, LatencyEstimator
 from walnut_edge.geometry.lens import Lens
 from walnut_edge.geometry.map_inputs import Clear, FrameBoxes, MapInput, PoseBatch, Report
 from walnut_edge.geometry.poses import SMOOTHING_S, FittedPose, NoPose, Pose, PoseBuffer
-from walnut_edge.geometry.ranging import fit_cones
 from walnut_edge.geometry.settings import LocateSettings, Reach
 from walnut_edge.geometry.sightings import CameraState, Mask, Sightings, lengths
 from walnut_edge.geometry.target_map import TargetMap
 from walnut_edge.geometry.targets import TARGET, State, TargetTable, states, sway_m
 from walnut_edge.geometry.transform import Floats, Transform
-from walnut_edge.imaging.box_shapes import cut_by_edge
 
 FrameOutcome = Literal["mapped", "no_pose", "pose_jumped", "disagreed"]
 
@@ -34,7 +32,6 @@ MAX_WAIT_S, MAX_WAITING = 5.0, 600
 # A backlog is worked off this many frames at a time, so that no frame's result is held up for long.
 MAX_FRAMES_AT_ONCE = 8
 MAX_MOTION_WINDOW_S = 0.25
-MAX_BOXES = 500
 # A fruit should have been found only if it spans this many pixels, and is this many radii inside the frame.
 MIN_EXPECTED_PX, EDGE_RADII = 16, 1.3
 
@@ -168,24 +165,24 @@ class Mapper:
         fitted = self._poses.at(exposure_s)
         if fitted in (NoPose.MISSING, NoPose.NOT_YET):
             return "no_pose"
-        boxes, track_ids = frame.boxes[:MAX_BOXES].astype(np.float64), frame.track_ids[:MAX_BOXES]
-        cones = fit_cones(boxes, frame.size_px, lens)
-        whole = cones.trusted & ~cut_by_edge(boxes, frame.size_px)
-        latency = self._timing.latency
+        cones, latency = frame.cones, self._timing.latency
+        whole = np.flatnonzero(cones.trusted & ~cones.cut)
         ranges_m = self.settings.fruit_diameter_mm / 2000 / np.maximum(*cones.sines)[whole]
         self._timing.add_frame(
-            frame.time_s, track_ids[whole], cones.axes[whole] * ranges_m[:, None], self._poses
+            frame.time_s, frame.track_ids[whole], cones.axes[whole] * ranges_m[:, None], self._poses
         )
-        # The frame may have been exposed at any time in this window, so all of its motion counts.
-        motion = self._poses.at(exposure_s, min(2 * (SMOOTHING_S + latency.sd_s), MAX_MOTION_WINDOW_S))
+        # If the frame may have been exposed much earlier or later, the motion of all that time counts.
+        window_s = min(3 * math.sqrt(latency.frame_variance_s2), MAX_MOTION_WINDOW_S)
+        motion = self._poses.at(exposure_s, window_s) if window_s > SMOOTHING_S else fitted
         if isinstance(fitted, NoPose) or isinstance(motion, NoPose):
             return "pose_jumped"
         # A new estimate of the latency must not make time run backwards.
         time_s = max(exposure_s, self._camera.time_s + 1e-3) if self._camera else exposure_s
         camera = CameraState.on_flange(time_s, fitted, motion, self._mount, latency, self.settings)
-        scores = np.maximum(frame.scores[:MAX_BOXES].astype(np.float64), 0.1)
-        sightings = Sightings.in_base_frame(cones, whole, scores, track_ids, camera.pose)
-        if not self._map.update(sightings, camera, partial(_in_view, frame, lens, camera.pose)):
+        sightings = Sightings.in_base_frame(frame, camera.pose)
+        verdict = self._map.update(sightings, camera, partial(_in_view, frame, lens, camera.pose))
+        self._timing.add_slip(verdict.slip_m, verdict.sweep_m_s)
+        if not verdict.agrees:
             self._disagreed_for_s = time_s - self._camera.time_s if self._camera else 0.0
             return "disagreed"
         self._camera, self._disagreed_for_s = camera, 0.0

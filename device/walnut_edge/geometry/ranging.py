@@ -46,19 +46,25 @@ class Cones:
     sines: Floats  # (2, N) of the half-angles that the width and the height give
     normals: Floats  # (N, 4, 3) of the planes through the left, right, top and bottom sides, pointing inwards
     trusted: NDArray[np.bool_]  # The fit settled, inside the calibrated area.
+    cut: NDArray[np.bool_]  # by the image's edge
 
 
 @dataclass(frozen=True)
 class Positions:
     """One row for each box. Distances are to the fruit's centre, and NaN where there is a reason."""
 
-    bearings: Floats  # (N, 3) unit vectors; NaN beyond the reach of the lens model
+    cones: Cones
     positions_m: Floats  # (N, 3)
     ranges_m: Floats  # (N, 3) the estimate, and the near and far ends of its interval
     reasons: list[NoPositionReason | None]
     doubtful: NDArray[np.bool_]
     robot_positions_m: Floats | None
     reachable: NDArray[np.bool_] | None
+
+    @property
+    def bearings(self) -> Floats:
+        """(N, 3) unit vectors, which are NaN beyond the reach of the lens model."""
+        return self.cones.axes
 
 
 def locate(
@@ -75,8 +81,7 @@ def locate(
     # A leaf can only shorten a side, so the longer one is the better measure.
     radius_per_range = np.maximum(*sines)
 
-    cut = cut_by_edge(boxes, size_px)
-    outside = ~cones.trusted
+    cut, outside = cones.cut, ~cones.trusted
     reasons: list[NoPositionReason | None] = [
         "cut-by-edge" if is_cut else "outside-calibration" if is_outside else None
         for is_cut, is_outside in zip(cut.tolist(), outside.tolist(), strict=True)
@@ -98,7 +103,7 @@ def locate(
     reachable = (
         settings.reach.contains(positions_m if robot_m is None else robot_m) if settings.reach else None
     )
-    return Positions(bearings, positions_m, ranges_m, reasons, doubtful, robot_m, reachable)
+    return Positions(cones, positions_m, ranges_m, reasons, doubtful, robot_m, reachable)
 
 
 def fit_cones(boxes: Floats, size_px: tuple[int, int], lens: Lens) -> Cones:
@@ -128,7 +133,8 @@ def fit_cones(boxes: Floats, size_px: tuple[int, int], lens: Lens) -> Cones:
         shares = CHORD_ENDS + contacts[..., None] * SIDE_DIRECTIONS
     covered = lens.covers(points_px).reshape(8, count).all(axis=0)
     sines = (normals[:, ::2] * axes).sum(axis=0)
-    return Cones(axes[:, 0].T, sines, normals.T, covered & ~unsettled & (np.maximum(*sines) > 0))
+    trusted = covered & ~unsettled & (np.maximum(*sines) > 0)
+    return Cones(axes[:, 0].T, sines, normals.T, trusted, cut_by_edge(boxes, size_px))
 
 
 def _unit_cross(a: Floats, b: Floats) -> Floats:

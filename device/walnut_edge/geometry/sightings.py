@@ -7,20 +7,22 @@ import numpy as np
 from numpy.typing import NDArray
 
 from walnut_edge.geometry.latency import Latency
+from walnut_edge.geometry.map_inputs import FrameBoxes
 from walnut_edge.geometry.poses import FittedPose
-from walnut_edge.geometry.ranging import Cones
 from walnut_edge.geometry.settings import LocateSettings
 from walnut_edge.geometry.transform import Floats, Transform
 
 Indices = NDArray[np.intp]
 Mask = NDArray[np.bool_]
 
+MAX_BOXES = 500  # of one frame
 # An arm is taken to accelerate this hard between two poses, which makes the path between them unsure.
 ACCELERATION_M_S2 = 0.5
 # A box that is thinner than this, or scores less, probably shows only part of its fruit.
 CLEAR_ASPECT_RATIO, CLEAR_SCORE = 0.88, 0.85
 # Turns the planes through a box's four sides into two through its middle, and two that measure its size.
 MIDDLES_AND_SIZES = np.array([(1, -1, 0, 0), (0, 0, 1, -1), (1, 1, 0, 0), (0, 0, 1, 1)]) / 2
+_ONES = np.ones(4)
 
 
 @dataclass(frozen=True)
@@ -75,15 +77,14 @@ class Sightings:
     track_ids: NDArray[np.int64]
 
     @classmethod
-    def in_base_frame(
-        cls, cones: Cones, whole: Mask, scores: Floats, track_ids: NDArray[np.int64], camera: Transform
-    ) -> "Sightings":
-        sines = np.maximum(*cones.sines)
-        rows = np.flatnonzero(sines > 0)
+    def in_base_frame(cls, frame: FrameBoxes, camera: Transform) -> "Sightings":
+        cones, sines = frame.cones, np.maximum(*frame.cones.sines)
+        rows = np.flatnonzero(sines > 0)[:MAX_BOXES]
         planes = (MIDDLES_AND_SIZES @ cones.normals[rows]) @ camera.rotation.T
-        bearings = cones.axes[rows] @ camera.rotation.T
+        whole, scores = cones.trusted & ~cones.cut, np.maximum(frame.scores, 0.1, dtype=np.float64)
         clear = whole & (np.minimum(*cones.sines) > CLEAR_ASPECT_RATIO * sines) & (scores > CLEAR_SCORE)
-        return cls(bearings, planes, sines[rows], whole[rows], clear[rows], scores[rows], track_ids[rows])
+        columns = (sines, whole, clear, scores, frame.track_ids)
+        return cls(cones.axes[rows] @ camera.rotation.T, planes, *(column[rows] for column in columns))
 
     def __len__(self) -> int:
         return len(self.sines)
@@ -91,7 +92,7 @@ class Sightings:
 
 def squared_lengths(vectors: Floats) -> Floats:
     """Returns the squared length of vectors along the last axis, faster than `np.linalg.norm` does."""
-    return np.asarray(np.einsum("...i,...i->...", vectors, vectors))
+    return (vectors * vectors) @ _ONES[: vectors.shape[-1]]
 
 
 def lengths(vectors: Floats) -> Floats:

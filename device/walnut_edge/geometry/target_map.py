@@ -11,7 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from walnut_edge.geometry import viewpoints
-from walnut_edge.geometry.agreement import AgreementCheck
+from walnut_edge.geometry.agreement import AgreementCheck, Verdict
 from walnut_edge.geometry.settings import LocateSettings
 from walnut_edge.geometry.sightings import (
     CameraState,
@@ -36,7 +36,7 @@ from walnut_edge.geometry.targets import (
     rows_with_id,
 )
 from walnut_edge.geometry.transform import Floats
-from walnut_edge.geometry.triangulation import MIN_RANGE_M, refine_spheres
+from walnut_edge.geometry.triangulation import MIN_RANGE_M, Spheres, refine_spheres
 
 # Given (N, 3) offsets from the camera, (N,) radii, and how far off each may be in metres, it says which fruit
 # the frame should have found.
@@ -48,11 +48,14 @@ MAX_FRAME_S = 0.25  # One frame counts for no longer than this.
 TENTATIVE_EXPIRY_S = 1.0
 # A tentative target that may be an old one waits this long for proof, and then gets an id of its own.
 UNDECIDED_S = 2.5
-# One that leaves the view first gets an id if it was watched for this long, so that no plain fruit is left out.
+# One that leaves the view first gets an id if it was watched for this long, so that it is not left out.
 WORTH_LISTING_S = 0.8
 # A frame adds little to what is known, so spheres are fitted and compared only this often.
 FIT_EVERY_S, RECOGNISE_EVERY_S = 0.09, 0.25
 SWAY_MEMORY_S = 3.0
+ABSENCE_STEP_S, GOLDEN_RATIO = 0.12, (1 + math.sqrt(5)) / 2
+# When the latency's deviation has shrunk this many times, targets out of view are fitted again, in batches.
+REFIT_RATIO, MAX_REFITS = 2.5, 50
 # Further than this from every known viewpoint, a leaf may hide a fruit, so its absence counts for less.
 FAMILIAR, UNFAMILIAR_RATE = 0.15, 0.3
 # A sphere that is this many times larger or smaller than the usual fruit is not one, or has wrong poses.
@@ -68,6 +71,7 @@ class TargetMap:
         self._settings = settings
         self._least_cosine = math.cos(min(half_field_rad + VIEW_MARGIN_RAD, math.pi))
         self._next_id = 1
+        self._sample_phase = 0.0
         self._time_s = self._mapped_s = self._fitted_s = self._recognised_s = -math.inf
         self.moves = 0  # how often the map has been begun again because the platform moved
         self.clear()
@@ -98,8 +102,8 @@ class TargetMap:
         table["reported"][rows], table["reported_s"][rows], table["absent_s"][rows] = state, time_s, 0
         return table[rows]
 
-    def update(self, sightings: Sightings, camera: CameraState, in_view: InView) -> bool:
-        """Takes one frame. Returns False if it disagrees with the map, which then learns nothing from it."""
+    def update(self, sightings: Sightings, camera: CameraState, in_view: InView) -> Verdict:
+        """Takes one frame. If that disagrees with the map, the map learns nothing from it."""
         duration_s = min(max(camera.time_s - self._time_s, 1e-3), MAX_FRAME_S)
         self._time_s = camera.time_s
         self._expire_tentative()
@@ -116,15 +120,25 @@ class TargetMap:
             self._table["track_id"][expected.rows[tracked.targets]] = NO_TRACK
         elif verdict.witnesses:
             self._begin_again(expected.rows[tracked.targets], sightings, tracked.boxes, camera)
-        if verdict.witnesses or not verdict.agrees:
-            return False
+        if not verdict.agrees:
+            return verdict
 
         self._mapped_s = camera.time_s
         camera = replace(camera, position_variance_m2=camera.position_variance_m2 + verdict.slip_m**2 / 2)
-        pairs = match(expected, sightings, verdict.shift_m, camera.time_s)
+        pairs = match(
+            expected,
+            sightings,
+            tracked.select(expected.recent[tracked.targets]),
+            verdict.shift_m,
+            camera.time_s,
+        )
         # A track that has left its target for good is no witness to where that target is.
         self._table["track_id"][expected.rows[~expected.recent]] = NO_TRACK
-        self._count_absences(expected, sightings, pairs, camera, in_view, duration_s)
+        # Only a sample of frames is checked for absences. The golden ratio keeps that sample from falling
+        # into step with a search that takes each part of the frame in turn.
+        self._sample_phase = (self._sample_phase + GOLDEN_RATIO) % 1
+        if self._sample_phase * ABSENCE_STEP_S < duration_s:
+            self._count_absences(expected, sightings, pairs, camera, in_view, max(duration_s, ABSENCE_STEP_S))
         self._mark_seen(expected, sightings, pairs, camera, duration_s)
         unmatched = sightings.whole.copy()
         unmatched[pairs.boxes] = False
@@ -136,13 +150,13 @@ class TargetMap:
         if len(new_rows) or camera.time_s - self._fitted_s >= FIT_EVERY_S:
             self._fit(rows, newest, sightings.bearings[boxes], camera)
         self._settle_identities(expected, camera)
-        return True
+        return verdict
 
     def _expire_tentative(self) -> None:
         table = self._table
         rows = np.flatnonzero(table["id"] == TENTATIVE)
         if len(rows := rows[self._mapped_s - table["last_seen_s"][rows] > TENTATIVE_EXPIRY_S]):
-            worth_listing = table["watched_s"][rows] >= WORTH_LISTING_S
+            worth_listing = (table["watched_s"][rows] >= WORTH_LISTING_S) & (table["claiming"][rows] == 0)
             self._give_ids(rows[worth_listing])
             self._free(rows[~worth_listing])
 
@@ -211,11 +225,10 @@ class TargetMap:
         spans_m = np.abs(sightings.planes[boxes] @ offsets_m[:, :, None])[:, :, 0]
         # A leaf moves a box's middle by as much as it takes from half its size, and that is not sway.
         unexplained_m = np.maximum(spans_m[:, :2] - np.abs(radii_m - spans_m[:, 2:]), 0)
-        timing_s2 = camera.latency.jitter_s**2 + camera.latency.sd_s**2
         noise_m2 = camera.position_variance_m2 + camera.angle_variance_rad2 * squared_lengths(offsets_m)
         excess_m2 = squared_lengths(unexplained_m) - noise_m2
         # While the view sweeps, a miss that the frame's time may explain does not raise the estimate.
-        blur_m2 = squared_lengths(camera.sweep_m_s(offsets_m)) * timing_s2
+        blur_m2 = squared_lengths(expected.sweeps_m_s[pairs.targets]) * camera.latency.frame_variance_s2
         excess_m2 = np.maximum(
             excess_m2 - 2 * blur_m2, np.minimum(excess_m2, table["swing_variance_m2"][rows])
         )
@@ -277,12 +290,8 @@ class TargetMap:
             return
         self._fitted_s = camera.time_s
         table, origin_m, fruit = self._table, camera.pose.translation_m, np.arange(len(rows))
-        before_m, pooled = table["sphere_m"][rows], self._viewpoints[rows]
-        sway_m2 = assumed_swing_m2(
-            table["swing_variance_m2"][rows], table["watched_s"][rows], self._usual_swing_m2
-        )
-        spheres = refine_spheres(pooled, before_m, sway_m2, camera.time_s, camera.latency, self._settings)
-        table["sphere_m"][rows], table["covariance_m2"][rows] = spheres.states_m, spheres.covariances_m2
+        pooled = self._viewpoints[rows]
+        spheres = self._refine(rows, pooled, camera)
         offsets_m = spheres.states_m[:, :3] - origin_m
         table["swing_m"][rows] = bearings * lengths(offsets_m)[:, None] - offsets_m
         scores = pooled[:, viewpoints.SCORE] / np.maximum(pooled[:, viewpoints.WEIGHT], 1e-9)
@@ -290,6 +299,24 @@ class TargetMap:
         table["visible_share"][rows] = spheres.visible_shares[fruit, newest]
         table["best_visible_share"][rows] = spheres.visible_shares.max(axis=1)
         table["clearest_direction"][rows] = -spheres.directions[fruit, :, clearest]
+
+    def _refine(self, rows: Indices, pooled: Floats, camera: CameraState) -> Spheres:
+        table, latency = self._table, camera.latency
+        sway_m2 = assumed_swing_m2(
+            table["swing_variance_m2"][rows], table["watched_s"][rows], self._usual_swing_m2
+        )
+        spheres = refine_spheres(
+            pooled, table["sphere_m"][rows], sway_m2, camera.time_s, latency, self._settings
+        )
+        table["sphere_m"][rows], table["covariance_m2"][rows] = spheres.states_m, spheres.covariances_m2
+        table["latency_sd_s"][rows] = latency.sd_s
+        return spheres
+
+    def _correct_for_latency(self, camera: CameraState) -> None:
+        """Fits again some targets that left the view before the latency was known."""
+        rows = np.flatnonzero(self._table["latency_sd_s"] > REFIT_RATIO * camera.latency.sd_s)[:MAX_REFITS]
+        for _ in range(3 if len(rows) else 0):
+            self._refine(rows, self._viewpoints[rows], camera)
 
     def _settle_identities(self, expected: Expected, camera: CameraState) -> None:
         """Joins targets that prove to be one fruit, and gives ids to tentative ones that prove to be new."""
@@ -301,15 +328,20 @@ class TargetMap:
         if not (due or (seen & tentative & (counts == MIN_SIGHTINGS)).any()):
             return
         self._recognised_s = camera.time_s
-        young = rows[seen & (counts >= MIN_SIGHTINGS) & (table["reported"][rows] != State.PICKED)]
+        self._correct_for_latency(camera)
+        # A fruit that this one frame missed is still a rival to its neighbours.
+        lately = table["last_seen_s"][rows] > camera.time_s - TENTATIVE_EXPIRY_S
+        young = rows[lately & (table["reported"][rows] != State.PICKED)]
         old = rows[~seen & (table["id"][rows] > 0)]
-        undecided = np.zeros(len(young), np.bool_)
-        if len(old) and len(young):
-            same, undecided = recognise(table.take(young), table.take(old))
-            for kept, dropped in zip(old[same.targets], young[same.boxes], strict=True):
-                self._join(kept, dropped)
-        waited = table["watched_s"][young] > UNDECIDED_S
-        self._give_ids(young[(table["id"][young] == TENTATIVE) & (waited | ~undecided)])
+        ready = (table["last_seen_s"][young] == camera.time_s) & (table["sightings"][young] >= MIN_SIGHTINGS)
+        found = recognise(table.take(young), table.take(old))
+        table["claiming"][young] = found.claiming
+        same = found.same.select(ready[found.same.boxes])
+        for kept, dropped in zip(old[same.targets], young[same.boxes], strict=True):
+            self._join(kept, dropped)
+        self._free(old[found.superseded])
+        decided = ~found.undecided | (table["watched_s"][young] > UNDECIDED_S)
+        self._give_ids(young[ready & decided & (table["id"][young] == TENTATIVE)])
 
     def _give_ids(self, rows: Indices) -> None:
         self._table["id"][rows] = np.arange(self._next_id, self._next_id + len(rows))
@@ -320,7 +352,7 @@ class TargetMap:
         old, young = self._table[old_row], self._table[young_row]
         if np.trace(young["covariance_m2"]) < np.trace(old["covariance_m2"]):
             old["sphere_m"], old["covariance_m2"] = young["sphere_m"], young["covariance_m2"]
-        old["swing_m"] = young["swing_m"]
+        old["swing_m"] = young["sphere_m"][:3] + young["swing_m"] - old["sphere_m"][:3]
         old["swing_variance_m2"] = max(old["swing_variance_m2"], young["swing_variance_m2"])
         old["track_id"], old["last_seen_s"], old["absent_s"] = young["track_id"], young["last_seen_s"], 0
         for field in ("sightings", "attempts", "watched_s"):
@@ -334,7 +366,7 @@ class TargetMap:
         self._free(np.array([young_row]))
 
     def _begin_again(self, rows: Indices, sightings: Sightings, boxes: Indices, camera: CameraState) -> None:
-        """Forgets what a move of the platform has made wrong. These rows stayed in view, and keep their ids."""
+        """Forgets what a move of the platform has made wrong. Only these rows, still in view, remain."""
         self.moves += 1
         self._mapped_s = camera.time_s
         self._free(np.setdiff1d(np.arange(len(self._table)), rows))

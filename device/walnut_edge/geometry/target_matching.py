@@ -18,7 +18,7 @@ LARGER_GATE, SMALLER_GATE, PICKED_SIZE_GATE = 0.45, 0.9, 0.1
 CLEAR_SMALLER_GATE = 0.16
 # A pair stands only if every rival for its box or its target costs this much more.
 MARGIN = 0.25
-RETURN_COST = 0.3  # favours a target that was seen a moment ago
+RETURN_COST, OTHER_TRACK_COST = 0.3, 0.7  # These favour a target that was just seen, and on this track.
 # Two spheres are one fruit within this squared Mahalanobis distance, if no rival is within the margin.
 SAME_FRUIT, SAME_FRUIT_MARGIN, OTHER_FRUIT = 12.0, 6.0, 20.0
 # From another side, other parts of a fruit are hidden, which moves it by this share of its radius.
@@ -26,7 +26,8 @@ OTHER_SIDE_SD = 0.2
 SLACK_SHAPE = np.diag((1, 1, 1, 0.05))  # Its radius changes far less.
 # The most that two spheres' difference may deviate, in radii, along its surest and its middle axis.
 # With more, a fruit that touches the old one would fit too.
-MAX_SPREADS = (0.55, 1.5)
+MAX_SPREADS = (0.55, 2.0)
+SUPERSEDED_RATIO = 3.0
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,7 @@ class Expected:
     offsets_m: Floats  # (M, 3) from the camera
     ranges_m: Floats
     bearings: Floats
+    sweeps_m_s: Floats  # (M, 3) how fast the view moves across each
     lateral_sd_m: Floats  # of the position across the line of sight, with the doubt in the frame's time
     size_sd: Floats  # of the angle that it spans, as a share
     sways_m: Floats  # the amplitudes to allow for
@@ -56,11 +58,23 @@ class Expected:
         axes[:, 0, :3], axes[:, 1, :3] = bearings, bearings / -ranges_m[:, None]
         axes[:, 1, 3] = 1 / targets["sphere_m"][:, 3]
         along_m2, size_variances = np.einsum("nki,nki->kn", axes @ covariances, axes)
-        timing_m2 = squared_lengths(camera.sweep_m_s(offsets_m)) * camera.latency.sd_s**2
+        sweeps_m_s = camera.sweep_m_s(offsets_m)
+        timing_m2 = squared_lengths(sweeps_m_s) * camera.latency.frame_variance_s2
         lateral_sd_m = np.sqrt(np.abs(np.einsum("nii->n", covariances[:, :3, :3]) - along_m2) + timing_m2)
         recent = camera.time_s - targets["last_seen_s"] <= recent_s
         sways_m = sway_m(assumed_swing_m2(targets["swing_variance_m2"], targets["watched_s"], usual_swing_m2))
-        return cls(rows, targets, offsets_m, ranges_m, bearings, lateral_sd_m, np.sqrt(size_variances), sways_m, recent)
+        return cls(
+            rows,
+            targets,
+            offsets_m,
+            ranges_m,
+            bearings,
+            sweeps_m_s,
+            lateral_sd_m,
+            np.sqrt(size_variances),
+            sways_m,
+            recent,
+        )
 
     @property
     def radii_m(self) -> Floats:
@@ -105,7 +119,7 @@ def pair_nearby(expected: Expected, sightings: Sightings, reach_m: Floats) -> Pa
     return Pairs(*np.nonzero(expected.bearings @ sightings.bearings.T > least_cosines[:, None]))
 
 
-def match(expected: Expected, sightings: Sightings, shift_m: Floats, time_s: float) -> Pairs:
+def match(expected: Expected, sightings: Sightings, tracked: Pairs, shift_m: Floats, time_s: float) -> Pairs:
     """Pairs boxes with targets. `shift_m` is how far all the fruit have swung since they were last seen."""
     targets, radii_m, sways_m = expected.targets, expected.radii_m, expected.sways_m
     # However well it is followed from frame to frame, a box may not wander off to the next fruit.
@@ -118,23 +132,32 @@ def match(expected: Expected, sightings: Sightings, shift_m: Floats, time_s: flo
     gates = np.where(recent, np.where(same_track, SAME_TRACK_GATE, RECENT_GATE), RETURN_GATE)
     growth = np.log(sightings.sines[boxes] * expected.ranges_m[rows] / radii_m)
     clear_gates = np.hypot(CLEAR_SMALLER_GATE, 2 * expected.size_sd + sways_m / expected.ranges_m)[rows]
-    size_gates = np.where(growth > 0, LARGER_GATE, np.where(sightings.clear[boxes], clear_gates, SMALLER_GATE))
+    size_gates = np.where(
+        growth > 0, LARGER_GATE, np.where(sightings.clear[boxes], clear_gates, SMALLER_GATE)
+    )
     # A fruit that shows where one was picked is most likely the one behind it.
     picked = ((targets["reported"] == State.PICKED) & (targets["reported_s"] < time_s))[rows]
     gates[picked], size_gates[picked] = PICKED_GATE, PICKED_SIZE_GATE
     costs = squared_lengths(misses_m) / (gates * radii_m) ** 2 + (growth / size_gates) ** 2
     sure = recent | (np.hypot(expected.lateral_sd_m, sways_m)[rows] < MAX_RETURN_SD * radii_m)
-    allowed = sure & (costs < 1)
-    costs += RETURN_COST * ~recent
+    # If the tracker gives the target or the box to another, one of the two is wrong, and neither is believed.
+    taken_targets, taken_boxes = np.zeros(len(expected.rows), np.bool_), np.zeros(len(sightings), np.bool_)
+    taken_targets[tracked.targets] = taken_boxes[tracked.boxes] = True
+    allowed = sure & (costs < 1) & (same_track | ~(taken_targets[rows] | taken_boxes[boxes]))
+    costs += RETURN_COST * ~recent + OTHER_TRACK_COST * ~same_track
     return near.select(allowed & _beats_rivals(costs, rows, MARGIN) & _beats_rivals(costs, boxes, MARGIN))
 
 
-def recognise(young: TargetTable, old: TargetTable) -> tuple[Pairs, Mask]:
-    """Finds which young targets are old ones seen again, by their spheres.
+@dataclass(frozen=True)
+class Recognition:
+    same: Pairs  # with rows of the old targets as `targets`, and rows of the young ones as `boxes`
+    undecided: Mask  # the young targets that may yet prove to be old ones
+    claiming: Mask  # those of them that are an old one's best fit
+    superseded: Mask  # the old targets that are too vague ever to be told from a young one that is listed
 
-    Returns the pairs, with rows of `old` as targets and rows of `young` as boxes, and which young targets
-    may yet prove to be old ones.
-    """
+
+def recognise(young: TargetTable, old: TargetTable) -> Recognition:
+    """Finds which young targets are old ones seen again, by their spheres."""
     # Two that were ever seen together are two fruit.
     olds, youngs = np.nonzero(old["last_seen_s"][:, None] < young["first_seen_s"])
     slack_m2 = (OTHER_SIDE_SD * old["sphere_m"][:, 3]) ** 2
@@ -143,21 +166,33 @@ def recognise(young: TargetTable, old: TargetTable) -> tuple[Pairs, Mask]:
     # Most pairs are too far apart on a single axis, which is much quicker to see.
     within = (apart_m**2 < OTHER_FRUIT * (old_m2[olds] + young_m2[youngs] + slack_m2[olds, None])).all(axis=1)
     olds, youngs, apart_m = olds[within], youngs[within], apart_m[within]
-    undecided = np.zeros(len(young), np.bool_)
+    undecided, claiming = np.zeros((2, len(young)), np.bool_)
+    superseded = np.zeros(len(old), np.bool_)
     if not len(olds):
-        return Pairs(olds, youngs), undecided
+        return Recognition(Pairs(olds, youngs), undecided, claiming, superseded)
     covariances = old["covariance_m2"][olds] + young["covariance_m2"][youngs]
     covariances += slack_m2[olds, None, None] * SLACK_SHAPE
     distances = np.einsum("ni,ni->n", apart_m, np.linalg.solve(covariances, apart_m[:, :, None])[:, :, 0])
-    undecided[youngs[distances < OTHER_FRUIT]] = True
-    spreads = np.sqrt(np.linalg.eigvalsh(covariances[:, :3, :3])) / old["sphere_m"][olds, 3:]
+    variances_m2, axes = np.linalg.eigh(covariances[:, :3, :3])
+    radii_m = old["sphere_m"][olds, 3:]
+    spreads, offsets = np.sqrt(variances_m2) / radii_m, (apart_m[:, None, :3] @ axes)[:, 0] / radii_m
+    # Where it can be told, the two must be nearer to being one fruit than to being two that touch.
+    fits = (distances < SAME_FRUIT) & (squared_lengths(offsets * (spreads < 1)) < 1)
     # Depth may be vague, but not where a fruit was picked, because the one behind it then shows.
     gone = (old["reported"] == State.PICKED)[olds]
     sure = np.where(gone, spreads[:, 2] < MAX_RETURN_SD, (spreads[:, :2] < MAX_SPREADS).all(axis=1))
-    alone = _beats_rivals(distances, olds, SAME_FRUIT_MARGIN) & _beats_rivals(
-        distances, youngs, SAME_FRUIT_MARGIN
-    )
-    return Pairs(olds, youngs).select(sure & alone & (distances < SAME_FRUIT)), undecided
+    # These are -2 log likelihoods, so a vague target that fits anything is no rival to a sure one that fits.
+    costs = distances + 2 * np.log(spreads).sum(axis=1)
+    alone = _beats_rivals(costs, olds, SAME_FRUIT_MARGIN) & _beats_rivals(costs, youngs, SAME_FRUIT_MARGIN)
+    least_costs = np.full(len(old), np.inf)
+    np.minimum.at(least_costs, olds, costs)
+    undecided[youngs[(distances < OTHER_FRUIT) & (costs < least_costs[olds] + SAME_FRUIT_MARGIN)]] = True
+    claiming[youngs[fits & (costs == least_costs[olds])]] = True
+    same = Pairs(olds, youngs).select(fits & sure & alone)
+    much_surer = old_m2[olds].sum(axis=1) > SUPERSEDED_RATIO**2 * young_m2[youngs].sum(axis=1)
+    superseded[olds[fits & much_surer & (young["id"][youngs] > 0) & (spreads[:, 2] > 1) & ~gone]] = True
+    superseded[same.targets] = False
+    return Recognition(same, undecided, claiming, superseded)
 
 
 def _beats_rivals(costs: Floats, groups: Indices, margin: float) -> Mask:

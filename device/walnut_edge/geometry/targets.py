@@ -24,11 +24,13 @@ TARGET = np.dtype(
     [
         ("id", np.int64),
         ("former_id", np.int64),  # of a later target that proved to be this one, or else 0
+        ("claiming", np.int64),  # 1 if it is tentative, and most likely an old target
         ("reported", np.int64),  # the `State` that a controller last gave it
         ("reported_s", np.float64),
         ("attempts", np.int64),
         ("sphere_m", np.float64, 4),  # the centre at rest, and the radius
         ("covariance_m2", np.float64, (4, 4)),
+        ("latency_sd_s", np.float64),  # as it was when the sphere was last fitted
         ("swing_m", np.float64, 3),  # from the centre to where it was last seen
         ("swing_variance_m2", np.float64),  # its mean square, beyond what noise explains
         ("visible_share", np.float64),

@@ -75,7 +75,7 @@ class Transform:
 
 def rotation_matrices(quaternions_xyzw: Floats) -> Floats:
     """Turns one quaternion, or (N, 4) of them, into matrices. They need not be of unit length."""
-    x, y, z, w = quaternions_xyzw.T
+    x, y, z, w = quaternions_xyzw.T if quaternions_xyzw.ndim > 1 else quaternions_xyzw.tolist()  # for speed
     scale = 2 / (x * x + y * y + z * z + w * w)
     columns = [
         [1 - scale * (y * y + z * z), scale * (x * y + z * w), scale * (x * z - y * w)],

@@ -14,7 +14,16 @@ from walnut_edge.geometry.latency import Latency
 from walnut_edge.geometry.settings import LocateSettings
 from walnut_edge.geometry.sightings import CLEAR_SCORE, lengths
 from walnut_edge.geometry.transform import Floats
-from walnut_edge.geometry.viewpoints import DURATION, EQUATIONS, LATENCY_SD, ORIGIN, SCORE, TIME, WEIGHT
+from walnut_edge.geometry.viewpoints import (
+    DURATION,
+    EQUATIONS,
+    LATENCY,
+    LATENCY_SD,
+    ORIGIN,
+    SCORE,
+    TIME,
+    WEIGHT,
+)
 
 # The errors of a box's middle and size that last as long as its viewpoint, as shares of the radius.
 MIDDLE_BIAS, SIZE_BIAS = 0.012, 0.04
@@ -112,12 +121,15 @@ def _residuals(
     ranges_m = np.maximum(np.sqrt(np.einsum("niv,niv->nv", offsets_m, offsets_m)), MIN_RANGE_M)[:, None]
     directions = offsets_m / ranges_m
 
-    terms = np.empty((count, 1, 5))
-    terms[:, 0, :3], terms[:, 0, 3:] = states_m[:, :3], (1, latency.mean_s)
     equations = means[:, EQUATIONS].reshape(count, 5, 4, -1)
-    misses_m = (terms @ equations.reshape(count, 5, -1)).reshape(count, 4, -1)
+    normals, rates_m_s = equations[:, :3], equations[:, 4]
+    misses_m = (states_m[:, None, :3] @ normals.reshape(count, 3, -1)).reshape(count, 4, -1) + equations[:, 3]
+    # Each viewpoint is corrected for what has since been learnt of the latency.
+    learnt = 1 - latency.sd_s**2 / np.maximum(means[:, None, LATENCY_SD], latency.sd_s) ** 2
+    corrections_s = learnt * (latency.mean_s - means[:, None, LATENCY])
+    misses_m += rates_m_s * corrections_s
     misses_m[:, 2:] -= radii_m
-    normals, rates_m_s, short_m = equations[:, :3], equations[:, 4], np.maximum(-misses_m[:, 2:], 0)
+    short_m = np.maximum(-misses_m[:, 2:], 0)
     moved_m = _moved_by_leaves(short_m, normals[:, :, :2], directions, radii_m)
     misses_m[:, :2] -= moved_m
     hidden_m2 = (HIDDEN_MIDDLE * (short_m - (1 - CORRECTED_SHARE) * np.abs(moved_m))) ** 2
@@ -133,8 +145,8 @@ def _residuals(
         + CREEP_M2_PER_S * np.abs(time_s - means[:, None, TIME])
         + MIDDLE_BIAS**2 * doubts_m2
         + hidden_m2
-        # The correction for a later estimate of the latency is only linear, so part of the old doubt stays.
-        + (rates_m_s[:, :2] * means[:, None, LATENCY_SD] / 2) ** 2
+        # The correction is only linear, and an arm's speed changes, so part of the old doubt stays.
+        + rates_m_s[:, :2] ** 2 * (means[:, None, LATENCY_SD] ** 2 + corrections_s**2) / 8
     )
     variances_m2[:, 2:] = SIZE_BIAS**2 * doubts_m2 + (HIDDEN_SIZE * short_m) ** 2
     return _Residuals(

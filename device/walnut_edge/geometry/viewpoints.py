@@ -21,11 +21,12 @@ MAX_DURATION_S = 4.0
 # The fields of a viewpoint. Those after DURATION are means once they are divided by WEIGHT.
 WEIGHT = 0  # the sum of 1 / variance of the bearings
 DURATION = 1
-TIME, SCORE, LATENCY_SD = 2, 3, 4
-ORIGIN = slice(5, 8)
-# Five terms of four equations. Multiplied by (x, y, z, 1, latency), they give what `Sightings.planes` do.
-EQUATIONS = slice(8, 28)
-FIELDS = 28
+TIME, SCORE, LATENCY, LATENCY_SD = 2, 3, 4, 5
+ORIGIN = slice(6, 9)
+# Five terms of four equations. The first four, times (x, y, z, 1), give what `Sightings.planes` do.
+# The last is how fast that changes with the latency.
+EQUATIONS = slice(9, 29)
+FIELDS = 29
 
 # The part of a box's error that changes from frame to frame, as a share of the fruit's radius.
 BOX_JITTER = 0.025
@@ -40,16 +41,16 @@ def summarise(
     rates_m_s = (planes @ camera.sweep_m_s(offsets_m)[:, :, None])[:, :, 0]
     equations = np.empty((count, 5, 4))
     equations[:, :3] = planes.transpose(0, 2, 1)
-    equations[:, 3] = -(planes @ origin_m) - rates_m_s * latency.mean_s
+    equations[:, 3] = -(planes @ origin_m)
     equations[:, 4] = rates_m_s
-    timing_m2 = squared_lengths(rates_m_s) * (latency.jitter_s**2 + latency.sd_s**2)
+    timing_m2 = squared_lengths(rates_m_s) * latency.frame_variance_s2
     variances = (
         (camera.position_variance_m2 + timing_m2) / squared_lengths(offsets_m)
         + camera.angle_variance_rad2
         + (BOX_JITTER * sightings.sines[boxes] / scores**2) ** 2
     )
     fields = np.empty((count, FIELDS))
-    fields[:, : ORIGIN.stop] = (1, 0, camera.time_s, 0, latency.sd_s, *origin_m.tolist())
+    fields[:, : ORIGIN.stop] = (1, 0, camera.time_s, 0, latency.mean_s, latency.sd_s, *origin_m.tolist())
     fields[:, SCORE] = scores
     fields[:, EQUATIONS] = equations.reshape(count, 20)
     fields /= variances[:, None]

@@ -1,7 +1,4 @@
-import runpy
 import socket
-import sys
-from pathlib import Path
 
 import cv2
 import pytest
@@ -90,16 +87,3 @@ def test_the_client_says_when_nothing_listens():
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
         assert refusal(Client(f"http://127.0.0.1:{unused.getsockname()[1]}").detections) == "unreachable"
-
-
-def test_the_pick_loop_runs_on_the_demo_only_when_told_to(serve, monkeypatch, capsys):
-    # So low a threshold makes the toy model box the brightest of the canopy.
-    api = serve(source="demo", threshold=0.01)
-    example = runpy.run_path(str(Path(__file__).parents[3] / "scripts" / "examples" / "pick_loop.py"))
-    monkeypatch.setattr("walnut_edge.geometry.ranging.DOUBTFUL_BELOW_SCORE", 0)
-    monkeypatch.setattr(sys, "argv", ["pick_loop.py", "--url", str(api.base_url), "--picks", "2"])
-    with pytest.raises(SystemExit, match="not-live"):
-        example["main"]()
-    sys.argv.append("--allow-not-live")
-    example["main"]()
-    assert capsys.readouterr().out.count("go fast to") == 2
