@@ -22,7 +22,9 @@ GROWTH_TOLERANCE = 0.15
 MOVED_AFTER_S = 2.0
 # With no track to go by, the picture is of another place if under this share of several fruit are there.
 MIN_FOUND_SHARE, SEVERAL = 0.3, 4
-DRIFT_SMOOTHING_S = 0.7
+DRIFT_SMOOTHING_S, USUAL_DRIFT_M = 0.5, 0.0015
+# A view that sweeps slower than this cannot be put off by a late frame.
+SLOW_SWEEP_M_S = 0.05
 # Once frames have disagreed for this long, only fruit in their places end it, and lost tracks do not.
 LASTING_S = 0.4
 # A branch swings no faster than this, in radians a second.
@@ -43,10 +45,16 @@ class Verdict:
 
 class AgreementCheck:
     def __init__(self) -> None:
-        self.drift_m = np.zeros(3)  # the recent mean of how far the fruit are off together
+        self._drift_m = np.zeros(3)  # the recent mean of how far the fruit are off together
         self._first_offset_m = np.zeros(3)
         self._off_for_s = self._disagreed_for_s = 0.0
         self._witnesses = 0
+        self._lasting = False
+
+    @property
+    def drift_sd_m(self) -> float:
+        """The doubt that the drift casts on every position. The map follows a drift, which halves it."""
+        return 2 * max(math.hypot(*self._drift_m) - USUAL_DRIFT_M, 0)
 
     def check(self, expected: Expected, sightings: Sightings, tracked: Pairs, duration_s: float) -> Verdict:
         """Judges a frame by where the fruit that were tracked into it are."""
@@ -72,12 +80,16 @@ class AgreementCheck:
             self._first_offset_m = offset_m
         stays_off = off_m > allowed_m and offset_m @ self._first_offset_m > 0
         if several:
-            self.drift_m = self.drift_m + (offset_m - self.drift_m) * min(1, duration_s / DRIFT_SMOOTHING_S)
+            self._drift_m = self._drift_m + (offset_m - self._drift_m) * min(
+                1, duration_s / DRIFT_SMOOTHING_S
+            )
         slip_m = max(math.hypot(*shift_m) - sway_m * min(SWAY_RAD_S * duration_s, 2) - USUAL_SLIP_M, 0)
         follows_agreement = not self._disagreed_for_s
         witnesses = self._keep_time(agrees, stays_off, len(rows), duration_s)
+        sweep_m_s = math.hypot(*expected.sweeps_m_s[rows[0]])
+        self._lasting |= bool(self._disagreed_for_s and several and sweep_m_s < SLOW_SWEEP_M_S)
         # After a frame that disagreed, the shift is not that of one frame.
-        sweep_m_s = math.hypot(*expected.sweeps_m_s[rows[0]]) if follows_agreement else 0.0
+        sweep_m_s *= follows_agreement
         return Verdict(agrees and not witnesses, witnesses, shift_m * several, slip_m, sweep_m_s)
 
     def check_untracked(
@@ -88,7 +100,7 @@ class AgreementCheck:
         if possible:
             reach_m = (0.6 * expected.radii_m + expected.sways_m + expected.lateral_sd_m) * expected.sure
             found = len(np.unique(pair_nearby(expected, sightings, reach_m).boxes))
-        if self._disagreed_for_s > LASTING_S:
+        if self._lasting:
             agrees = found > possible / 2
         else:
             agrees = possible < SEVERAL or found >= MIN_FOUND_SHARE * possible
@@ -97,6 +109,7 @@ class AgreementCheck:
     def _keep_time(self, agrees: bool, stays_off: bool, witnesses: int, duration_s: float) -> int:
         """Returns the most fruit that were off at once if they have been off for too long, or else 0."""
         self._disagreed_for_s = 0.0 if agrees else self._disagreed_for_s + duration_s
+        self._lasting = not agrees and (self._lasting or self._disagreed_for_s > LASTING_S)
         if agrees and not stays_off:
             self._off_for_s, self._witnesses = 0.0, 0
             return 0
@@ -104,5 +117,6 @@ class AgreementCheck:
         witnesses = self._witnesses = max(self._witnesses, witnesses)
         if self._off_for_s <= MOVED_AFTER_S:
             return 0
-        self._off_for_s, self._disagreed_for_s, self._witnesses, self.drift_m = 0.0, 0.0, 0, np.zeros(3)
+        self._off_for_s, self._disagreed_for_s, self._witnesses, self._drift_m = 0.0, 0.0, 0, np.zeros(3)
+        self._lasting = False
         return witnesses

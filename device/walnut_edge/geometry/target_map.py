@@ -88,8 +88,7 @@ class TargetMap:
         sizes = table["sphere_m"][:, 3] / (self._settings.fruit_diameter_mm / 2000)
         targets = table.compress((table["id"] > 0) & (sizes < MAX_SIZE_RATIO) & (sizes > 1 / MAX_SIZE_RATIO))
         # If the fruit in view are off together, the platform may be moving, and the rest are off too.
-        drift_m = self._agreement.drift_m
-        targets["covariance_m2"][:, :3, :3] += np.outer(drift_m, drift_m)
+        targets["covariance_m2"][:, :3, :3] += self._agreement.drift_sd_m**2 * np.eye(3)
         return targets
 
     def report(self, target_id: int, state: State, time_s: float) -> TargetTable:
@@ -227,11 +226,10 @@ class TargetMap:
         unexplained_m = np.maximum(spans_m[:, :2] - np.abs(radii_m - spans_m[:, 2:]), 0)
         noise_m2 = camera.position_variance_m2 + camera.angle_variance_rad2 * squared_lengths(offsets_m)
         excess_m2 = squared_lengths(unexplained_m) - noise_m2
-        # While the view sweeps, a miss that the frame's time may explain does not raise the estimate.
-        blur_m2 = squared_lengths(expected.sweeps_m_s[pairs.targets]) * camera.latency.frame_variance_s2
-        excess_m2 = np.maximum(
-            excess_m2 - 2 * blur_m2, np.minimum(excess_m2, table["swing_variance_m2"][rows])
-        )
+        # A miss that the frame's time or a wrong range may explain does not raise the estimate.
+        timing_m2 = squared_lengths(expected.sweeps_m_s[pairs.targets]) * camera.latency.frame_variance_s2
+        doubt_m2 = timing_m2 + expected.lateral_sd_m[pairs.targets] ** 2
+        excess_m2 = np.maximum(excess_m2 - doubt_m2, np.minimum(excess_m2, table["swing_variance_m2"][rows]))
         durations_s = duration_s * sightings.whole[boxes]
         watched_s = table["watched_s"][rows] = table["watched_s"][rows] + durations_s
         shares = durations_s / np.minimum(watched_s, SWAY_MEMORY_S)
@@ -332,9 +330,10 @@ class TargetMap:
         # A fruit that this one frame missed is still a rival to its neighbours.
         lately = table["last_seen_s"][rows] > camera.time_s - TENTATIVE_EXPIRY_S
         young = rows[lately & (table["reported"][rows] != State.PICKED)]
-        old = rows[~seen & (table["id"][rows] > 0)]
+        unseen = ~seen & (table["id"][rows] > 0)
+        old = rows[unseen]
         ready = (table["last_seen_s"][young] == camera.time_s) & (table["sightings"][young] >= MIN_SIGHTINGS)
-        found = recognise(table.take(young), table.take(old))
+        found = recognise(table.take(young), table.take(old), expected.clear_size_gates[unseen], camera)
         table["claiming"][young] = found.claiming
         same = found.same.select(ready[found.same.boxes])
         for kept, dropped in zip(old[same.targets], young[same.boxes], strict=True):

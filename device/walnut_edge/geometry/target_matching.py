@@ -15,7 +15,7 @@ MAX_RETURN_SD = 0.4
 # A box may be this much larger or smaller than expected, as a log ratio. Leaves only make it smaller.
 LARGER_GATE, SMALLER_GATE, PICKED_SIZE_GATE = 0.45, 0.9, 0.1
 # A clear box that is smaller than this, besides the doubt in the range, is of a fruit behind the target.
-CLEAR_SMALLER_GATE = 0.16
+CLEAR_SMALLER_GATE, CLEAR_SHARE = 0.16, 0.85
 # A pair stands only if every rival for its box or its target costs this much more.
 MARGIN = 0.25
 RETURN_COST, OTHER_TRACK_COST = 0.3, 0.7  # These favour a target that was just seen, and on this track.
@@ -85,6 +85,11 @@ class Expected:
         """Which targets are known well enough that a box in their place is unlikely to be chance."""
         return self.lateral_sd_m < self.radii_m
 
+    @property
+    def clear_size_gates(self) -> Floats:
+        """How much smaller than expected a clear view of each target may be, as a log ratio."""
+        return np.hypot(CLEAR_SMALLER_GATE, 2 * self.size_sd + self.sways_m / self.ranges_m)
+
     def swings_m(self, targets: Indices, bearings: Floats) -> Floats:
         """Returns how far these targets must be from their centres to be seen in these directions."""
         return np.asarray(bearings * self.ranges_m[targets, None] - self.offsets_m[targets])
@@ -131,7 +136,7 @@ def match(expected: Expected, sightings: Sightings, tracked: Pairs, shift_m: Flo
     same_track = targets["track_id"][rows] == sightings.track_ids[boxes]
     gates = np.where(recent, np.where(same_track, SAME_TRACK_GATE, RECENT_GATE), RETURN_GATE)
     growth = np.log(sightings.sines[boxes] * expected.ranges_m[rows] / radii_m)
-    clear_gates = np.hypot(CLEAR_SMALLER_GATE, 2 * expected.size_sd + sways_m / expected.ranges_m)[rows]
+    clear_gates = expected.clear_size_gates[rows]
     size_gates = np.where(
         growth > 0, LARGER_GATE, np.where(sightings.clear[boxes], clear_gates, SMALLER_GATE)
     )
@@ -156,7 +161,9 @@ class Recognition:
     superseded: Mask  # the old targets that are too vague ever to be told from a young one that is listed
 
 
-def recognise(young: TargetTable, old: TargetTable) -> Recognition:
+def recognise(
+    young: TargetTable, old: TargetTable, clear_size_gates: Floats, camera: CameraState
+) -> Recognition:
     """Finds which young targets are old ones seen again, by their spheres."""
     # Two that were ever seen together are two fruit.
     olds, youngs = np.nonzero(old["last_seen_s"][:, None] < young["first_seen_s"])
@@ -165,6 +172,13 @@ def recognise(young: TargetTable, old: TargetTable) -> Recognition:
     apart_m = old["sphere_m"][olds] - young["sphere_m"][youngs]
     # Most pairs are too far apart on a single axis, which is much quicker to see.
     within = (apart_m**2 < OTHER_FRUIT * (old_m2[olds] + young_m2[youngs] + slack_m2[olds, None])).all(axis=1)
+    # From one viewpoint, a fruit behind an old one fits its sphere, but it looks too small.
+    old_sines, young_sines = (
+        each["sphere_m"][:, 3] / lengths(each["sphere_m"][:, :3] - camera.pose.translation_m)
+        for each in (old, young)
+    )
+    too_small = young_sines[youngs] < (old_sines * np.exp(-clear_size_gates))[olds]
+    within &= ~(too_small & (young["visible_share"][youngs] > CLEAR_SHARE))
     olds, youngs, apart_m = olds[within], youngs[within], apart_m[within]
     undecided, claiming = np.zeros((2, len(young)), np.bool_)
     superseded = np.zeros(len(old), np.bool_)

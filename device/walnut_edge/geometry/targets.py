@@ -52,6 +52,7 @@ MISSING_AFTER_S = 1.5
 AFTER_REPORT_S = 0.7
 # A branch swings to and fro in about this time. A glance may miss this much of a swing, even in calm air.
 SWING_S, GLANCE_S, UNSEEN_SWING_M = 2.0, 0.2, 0.003
+MAX_SWAY_M = 0.06  # More than this is taken for a moving platform, or wrong poses.
 
 
 def rows_with_id(targets: TargetTable, target_id: int) -> NDArray[np.intp]:
@@ -77,7 +78,7 @@ def assumed_swing_m2(swings_m2: Floats, watched_s: Floats, usual_m2: float) -> F
     unknown_m2 = usual_m2 / (1 + (watched_s / SWING_S) ** 4) + UNSEEN_SWING_M**2 / (
         1 + (watched_s / GLANCE_S) ** 2
     )
-    return np.asarray(np.maximum(swings_m2, unknown_m2))
+    return np.asarray(np.minimum(np.maximum(swings_m2, unknown_m2), MAX_SWAY_M**2 / 2))
 
 
 def sway_m(swing_variances_m2: Floats) -> Floats:
