@@ -15,7 +15,7 @@ from walnut_training.adapt.scout import Sighting
 from walnut_training.adapt.tile_choice import choose_tiles
 from walnut_training.adapt.tile_examples import calibration, training_example
 from walnut_training.adapt.votes import Voters
-from walnut_training.scoring.tally import THRESHOLDS, Tally, count_matching_threshold
+from walnut_training.scoring.tally import THRESHOLDS, count_matching_threshold
 
 
 def detections(boxes):
@@ -71,9 +71,8 @@ def test_checks_move_the_teachers_threshold_towards_the_right_count(fruit, low, 
 
 
 def test_the_threshold_moves_only_as_far_as_the_count_needs():
-    boxes = np.round(2000 * (1 - THRESHOLDS)).astype(int)[None]
-    tally = Tally(np.array([[1000]]), boxes, boxes)
-    assert [count_matching_threshold(tally, usual) for usual in (0.3, 0.5, 0.7)] == [0.49, 0.5, 0.51]
+    boxes = 2000 * (1 - THRESHOLDS)
+    assert [count_matching_threshold(boxes, 1000, usual) for usual in (0.3, 0.5, 0.7)] == [0.49, 0.5, 0.51]
 
 
 @settings(deadline=None, max_examples=40, derandomize=True)

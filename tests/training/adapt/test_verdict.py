@@ -7,7 +7,9 @@ import numpy as np
 import pytest
 
 from walnut_edge import Detector
+from walnut_training.adapt.adapt_data import AdaptData
 from walnut_training.adapt.comparison import Comparison, HeldOutScore, score
+from walnut_training.adapt.threshold import adapted_thresholds
 from walnut_training.adapt.verdict import verdict
 from walnut_training.data.dataset import Split
 from walnut_training.data.example import Example
@@ -72,5 +74,6 @@ def test_a_picture_is_not_scored_at_a_threshold_that_it_chose(tmp_path, squares,
         examples.append(Example(path, np.float32(boxes) / (640, 480, 640, 480), np.zeros(len(boxes), int)))
     held_out, detector = Split("val", ("walnut",), examples), Detector(toy_model)
     result = evaluate(detector, held_out)
-    assert result.accuracy(result.default_threshold()).recall == 100
-    assert score(detector, held_out, ["bright", "dim"], chosen_near=0.5).accuracy.recall == 50
+    chosen = adapted_thresholds(detector, AdaptData("orchard", ("walnut",), [], examples), usual=0.5)
+    assert result.accuracy(chosen.overall).recall == 100
+    assert score(detector, held_out, ["bright", "dim"], chosen).accuracy.recall == 50

@@ -12,11 +12,12 @@ from walnut_training.adapt.sampling import evenly
 from walnut_training.adapt.sources import Sources
 from walnut_training.data.dataset import LONE_CLASS, Dataset, Split, dataset_of
 from walnut_training.data.example import Example
-from walnut_training.data.splits import TooFewToSplitError, hold_out
+from walnut_training.data.splits import TooFewToSplitError, hold_out, photograph_names
 
 CHECKED_WEIGHT = 3  # A fruit that a person labelled counts as this many of the teacher's.
 MIN_CHECKED_SHARE, MAX_CHECKED_SHARE = 0.05, 0.8  # of the crops, where there are both kinds of label
-MAX_COUNTED = 48  # pictures of each kind, to match a threshold's count on
+MAX_COUNTED = 24  # training pictures of each kind
+ENOUGH_CHECKED_FRUIT = 100
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,9 @@ class AdaptData:
     checked_val: list[Example]
     teacher_train: list[Example] = field(default_factory=list)  # with soft labels
     teacher_val: list[Example] = field(default_factory=list)
-    counted: list[Example] = field(default_factory=list)  # some training pictures, with plain labels
+    # Whole pictures with plain labels of either kind, on which a threshold's count is matched.
+    counted_train: list[Example] = field(default_factory=list)
+    counted_val: list[Example] = field(default_factory=list)
     checked_share: float = 1.0  # of the crops
     held_out: bool = True  # Whether the held-out pictures were chosen here, and not by the user.
 
@@ -43,6 +46,18 @@ class AdaptData:
     def main(self) -> Dataset:
         first, val = self.sets[0][0], self.val(self.checked_val + self.teacher_val)
         return Dataset(first.name, self.classes, first.examples, val, self.held_out)
+
+    @property
+    def has_enough_checked_val(self) -> bool:
+        """Whether a person's held-out labels can judge a model alone, or have to."""
+        return not self.counted_val or fruit_in(self.checked_val) >= ENOUGH_CHECKED_FRUIT
+
+    def photographs_of(self, examples: Sequence[Example]) -> list[str]:
+        """Names the photograph that each of these held-out pictures was cut from."""
+        everything = self.checked_train + self.teacher_train + self.checked_val + self.teacher_val
+        paths = list(dict.fromkeys(example.path for example in everything))
+        names = dict(zip(paths, photograph_names([path.stem for path in paths]), strict=True))
+        return [names[example.path] for example in examples]
 
     def val(self, examples: list[Example]) -> Split:
         return Split(f"{self.name}/val", self.classes, examples)
@@ -77,6 +92,7 @@ def adapt_data(parts: Sequence[Sources], start_threshold: float, run: Path) -> A
         {p: replace(d, threshold=d.threshold * factor) for p, d in side.items()} for side in (train, val)
     )
 
+    counted_val = checked_val + [tile_examples.fruit_example(*tile) for tile in val.items()]
     checked_val += [
         tile_examples.checked_example(path, draft) for path, draft in val.items() if draft.checked
     ]
@@ -88,8 +104,7 @@ def adapt_data(parts: Sequence[Sources], start_threshold: float, run: Path) -> A
         for cut_out in tile_examples.checked_cut_outs(example, train[example.path], run / "tiles")
     ]
     plain = [tile_examples.fruit_example(*tile) for tile in train.items()]
-    counted = evenly(labelled, MAX_COUNTED) + evenly(plain, MAX_COUNTED)
-    if not fruit_in(counted) or not fruit_in(checked_val + teacher_val):
+    if not fruit_in(labelled + plain) or not fruit_in(counted_val):
         raise WalnutError(
             f"{own.folder.root}: the fruit is in too few different pictures to hold any out and judge a "
             "model, so none was made: add pictures of other branches or trees"
@@ -104,7 +119,8 @@ def adapt_data(parts: Sequence[Sources], start_threshold: float, run: Path) -> A
         checked_val,
         teacher_train,
         teacher_val,
-        counted,
+        [each for kind in (labelled, plain) for each in evenly(_with_fruit(kind), MAX_COUNTED)],
+        counted_val,
         round(share, 3) if checked_train else 0.0,
         held_out="val" not in own.labelled,
     )
@@ -125,9 +141,13 @@ def checks_digest(parts: Sequence[Sources]) -> str:
     return hashlib.sha256(ascii((drafts, edited)).encode()).hexdigest()[:16] if drafts or edited else ""
 
 
+def _with_fruit(examples: Sequence[Example]) -> list[Example]:
+    return [example for example in examples if len(example.boxes)]
+
+
 def _split(examples: list[Example], root: Path) -> tuple[list[Example], list[Example]]:
     """Holds some out if they are enough. If not, the other kind of label may be."""
     try:
-        return hold_out(examples, root) if examples else ([], [])
+        return hold_out(examples, root, at_least=False) if examples else ([], [])
     except TooFewToSplitError:
         return examples, []

@@ -30,7 +30,10 @@ from walnut_training.train.run_folder import StageFolder
 NAME = "adapted"
 BATCH = 16
 # Few pictures are soon learnt by heart, and very many would take a CPU all day.
-CROPS_PER_PICTURE, MIN_STEPS, MAX_STEPS = 100, 600, 4000
+CROPS_PER_PICTURE, MAX_STEPS = 100, 4000
+# The least steps, and the learning rate. The teacher's labels are soon learnt. A person's have more to teach.
+GENTLE, THOROUGH = (600, 0.0005), (1200, 0.0015)
+THOROUGH_FROM_SHARE = 0.3  # of the crops, that a person has labelled
 MAX_SCENES = 600
 # Rehearsal would keep a blind model blind. Such a one only has some of its old weights blended back in.
 BLIND_MAP50, SIGHT_TEST_PICTURES, BLEND_BACK = 10, 8, 0.35
@@ -57,7 +60,8 @@ def fine_tune(
     folder, recorded = StageFolder(run, NAME), recorded_settings(run)
     examples = data.checked_train + data.teacher_train
     pictures = tile_count(examples, start.spec.input_px, start.spec.fruit_px)
-    steps = settings.steps or min(max(pictures * CROPS_PER_PICTURE // BATCH, MIN_STEPS), MAX_STEPS)
+    min_steps, learning_rate = THOROUGH if data.checked_share >= THOROUGH_FROM_SHARE else GENTLE
+    steps = settings.steps or min(max(pictures * CROPS_PER_PICTURE // BATCH, min_steps), MAX_STEPS)
     finished = folder.finished_history()
     asked: dict[str, Any] = {
         "start": start.name,
@@ -69,9 +73,11 @@ def fine_tune(
     sizes_px = {example.path: size_px for example in examples if (size_px := _fruit_px(example))}
     usual_px = float(np.median(list(sizes_px.values()) or [math.inf]))
     if recorded and not recorded.get("rehearsal"):
-        recipe = _recorded_recipe(recorded, asked)
+        recipe = _recorded_recipe(
+            recorded, asked | ({} if settings.steps else {"epochs": recorded["epochs"]})
+        )
     else:
-        stage = Stage(name=NAME, **asked, **_stage_settings(start, usual_px))
+        stage = Stage(name=NAME, learning_rate=learning_rate, **asked, **_stage_settings(start, usual_px))
         if not recorded and _is_blind(start, data):
             complain("the model finds almost none of this fruit, so it must learn afresh, and may forget")
             stage = stage.model_copy(update={"rehearsal": None, "blend_back": BLEND_BACK})
@@ -106,7 +112,7 @@ def recorded_settings(run: Path) -> dict[str, Any] | None:
 
 
 def _is_blind(start: StartModel, data: AdaptData) -> bool:
-    with_fruit = [example for example in data.counted or data.checked_train if len(example.boxes)]
+    with_fruit = [example for example in data.counted_train or data.checked_train if len(example.boxes)]
     sample = as_one_class(data.val(evenly(with_fruit, SIGHT_TEST_PICTURES)))
     return 100 * evaluate(start.detector, sample).map50 < BLIND_MAP50
 
@@ -116,7 +122,6 @@ def _stage_settings(start: StartModel, fruit_px: float) -> dict[str, Any]:
     return {
         "batch": BATCH,
         "crop_px": min(192, start.spec.input_px),
-        "learning_rate": 0.0005,
         "weight_decay": 0.03,
         "assignment": "sharp",
         "rehearsal": Rehearsal(),

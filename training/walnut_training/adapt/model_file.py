@@ -1,4 +1,4 @@
-"""Exports the adapted model, with a threshold that holds on new pictures."""
+"""Exports the adapted model with its threshold."""
 
 import tempfile
 from dataclasses import replace
@@ -11,17 +11,10 @@ from walnut_edge.common.files import write_whole
 from walnut_edge.detect.contract import METADATA_KEY, ModelInfo, Precision
 from walnut_edge.errors import complain
 from walnut_training.adapt.adapt_data import AdaptData, fruit_in
+from walnut_training.adapt.threshold import adapted_thresholds
 from walnut_training.export.onnx_file import Int8Error, export
 from walnut_training.nets.weights import Model
 from walnut_training.scoring.evaluate import evaluate
-from walnut_training.scoring.tally import choose_threshold, count_matching_threshold
-
-ENOUGH_CHECKED_FRUIT = 100  # So many held-out fruit with a person's labels choose the threshold alone.
-
-
-def val_chooses_threshold(data: AdaptData) -> bool:
-    """Whether a person's held-out labels choose the threshold. If not, the training pictures' count does."""
-    return not data.counted or fruit_in(data.checked_val) >= ENOUGH_CHECKED_FRUIT
 
 
 def write_model(
@@ -29,8 +22,9 @@ def write_model(
 ) -> ModelInfo:
     """Writes the file. It states an accuracy only if a person's labels measured it."""
     checked = data.val(data.checked_val)
-    deciding = checked if val_chooses_threshold(data) else data.val(data.counted)
-    checked_on = replace(data.main, train=data.counted or data.checked_train, val=deciding)
+    # int8 is checked on the training pictures where the held-out ones with a person's labels are too few.
+    sample = checked if data.has_enough_checked_val else data.val(data.counted_train)
+    checked_on = replace(data.main, train=data.counted_train or data.checked_train, val=sample)
     with tempfile.TemporaryDirectory() as scratch:
         draft = Path(scratch, path.name)
         try:
@@ -42,11 +36,8 @@ def write_model(
             export(model, checked_on, draft, "fp32")
         detector, graph = Detector(draft, threads=1), onnx.load(draft)
 
-    result = evaluate(detector, deciding)
-    rule = choose_threshold if deciding is checked else count_matching_threshold
-    threshold, accuracy = rule(result.tally(), start_threshold), None
-    if fruit_in(checked.examples):
-        accuracy = (result if deciding is checked else evaluate(detector, checked)).accuracy(threshold)
+    threshold = adapted_thresholds(detector, data, start_threshold).overall
+    accuracy = evaluate(detector, checked).accuracy(threshold) if fruit_in(checked.examples) else None
     info = detector.info.model_copy(update={"threshold": threshold, "accuracy": accuracy})
     onnx.helper.set_model_props(graph, {METADATA_KEY: info.model_dump_json()})
     write_whole(path, graph.SerializeToString())

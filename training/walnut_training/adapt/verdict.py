@@ -53,7 +53,7 @@ def report(comparison: Comparison) -> str:
         rows.append(
             (
                 name,
-                f"{side.threshold:g}" if side.threshold else "best",
+                f"{side.threshold:g}",
                 *(f"{figure:.1f}" for figure in ((score.f1,) if comparison.by_teacher else figures)),
                 f"{interval[0]:.1f} to {interval[1]:.1f}" if interval else "too few pictures",
                 str(side.tally.boxes.sum()),

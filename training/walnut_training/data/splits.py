@@ -25,11 +25,14 @@ class TooFewToSplitError(WalnutError):
     """The fruit is in too few different photographs for both sides to have some."""
 
 
-def hold_out(examples: list[Example], root: Path) -> tuple[list[Example], list[Example]]:
+def hold_out(
+    examples: list[Example], root: Path, at_least: bool = True
+) -> tuple[list[Example], list[Example]]:
     """Splits the pictures of the folder `root` into train and val.
 
     A photograph's tiles, copies and near-duplicates stay together. Each picture's side is recorded, and
-    never changes: a model that was trained on a picture must not be scored on it later.
+    never changes: a model that was trained on a picture must not be scored on it later. It holds out
+    `at_least` a fifth, or else as near to a fifth as whole photographs allow.
     """
     paths = [example.path for example in examples]
     duplicates = list(near_duplicates(paths))
@@ -41,7 +44,7 @@ def hold_out(examples: list[Example], root: Path) -> tuple[list[Example], list[E
             "can be held out: label more photographs, or score them with --split all"
         )
     record = SplitRecord(root, paths)
-    sides = _choose_sides(groups, with_fruit, record.sides())
+    sides = _choose_sides(groups, with_fruit, record.sides(), at_least)
     train, val = ([e for n, e in enumerate(examples) if sides[n] == side] for side in ("train", "val"))
     if not all(any(len(example.boxes) for example in side) for side in (train, val)):
         raise TooFewToSplitError(
@@ -91,7 +94,7 @@ def _groups(paths: Sequence[Path], duplicates: Iterable[tuple[int, int]]) -> dic
 
 
 def _choose_sides(
-    groups: dict[str, list[int]], with_fruit: set[str], known: dict[int, Side]
+    groups: dict[str, list[int]], with_fruit: set[str], known: dict[int, Side], at_least: bool
 ) -> dict[int, Side]:
     """Gives every picture a side. Those in `known` keep theirs, and draw the rest of their group along."""
     sides, new = dict(known), []
@@ -112,7 +115,9 @@ def _choose_sides(
     val_has_fruit = has_fruit("val")
     # The order of their hashes is as good as random, and is the same on every machine.
     for name in sorted(new, key=lambda name: hashlib.sha256(ascii(name).encode()).digest()):
-        is_held = wanted > 0 or (name in with_fruit and not val_has_fruit)
+        is_held = wanted > (0 if at_least else len(groups[name]) / 2) or (
+            name in with_fruit and not val_has_fruit
+        )
         sides |= dict.fromkeys(groups[name], "val" if is_held else "train")
         if is_held:
             wanted -= len(groups[name])

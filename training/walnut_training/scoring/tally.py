@@ -1,6 +1,6 @@
 """Counts of fruit and boxes in each picture at each threshold, and the choice of a threshold from them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -71,21 +71,24 @@ def choose_threshold(tally: Tally, usual: float = USUAL_THRESHOLD) -> float:
     return float(THRESHOLDS[merit >= merit.max() - F1_SLACK][0])
 
 
-def count_matching_threshold(tally: Tally, usual: float) -> float:
+def count_matching_threshold(boxes: NDArray[np.float64], fruit: float, usual: float) -> float:
     """Returns the threshold nearest to `usual` at which there are about as many boxes as fruit.
 
-    It suits a model's labels: they say how much fruit there is better than they say which boxes are right.
+    `boxes` has the count at each of `THRESHOLDS`. This suits a model's labels, which say how much fruit there
+    is better than they say which boxes are right.
     """
-    miscounts = abs(tally.boxes.sum(axis=0) - tally.fruit.sum())
-    close = THRESHOLDS[miscounts <= max(COUNT_SLACK * tally.fruit.sum(), miscounts.min())]
+    miscounts = abs(boxes - fruit)
+    close = THRESHOLDS[miscounts <= max(COUNT_SLACK * fruit, miscounts.min())]
     return float(close[abs(close - usual).argmin()])
 
 
-def cross_validated_thresholds(tally: Tally, usual: float = USUAL_THRESHOLD) -> NDArray[np.float64]:
+def cross_validated_thresholds(
+    tally: Tally, rule: Callable[[Tally], float] = choose_threshold
+) -> NDArray[np.float64]:
     """Returns a threshold for each picture, which was chosen without that picture.
 
     Neighbours in the list share a fold, since they are often tiles or views of one branch.
     """
     folds = np.arange(len(tally)) * min(FOLDS, len(tally)) // len(tally)
-    chosen = [choose_threshold(tally.select(folds != fold), usual) for fold in range(folds[-1] + 1)]
+    chosen = [rule(tally.select(folds != fold)) for fold in range(folds[-1] + 1)]
     return np.array(chosen)[folds]
