@@ -1,5 +1,6 @@
 """The nuts that the live search knows, and the windows in which each frame measures them again."""
 
+from dataclasses import replace
 from typing import Final
 
 import numpy as np
@@ -42,6 +43,9 @@ NEAR_SHARE: Final = 0.04
 SAME_NUT_IOU: Final = 0.3  # between where a nut was expected and a box
 # A window has less context than a search, so it need only score this share of what the search did.
 CONFIRMING_SHARE: Final = 0.4
+# A sector has other edges than the tiles of `walnut detect`, which moves a score by a few percent. So a score
+# of this share of the threshold is rounded up to it.
+NEARLY_SHARE: Final = 0.94
 # A nut near the threshold passes only some searches. It is forgotten when it fails this many in a row.
 MAX_FAILURES: Final = 5
 
@@ -96,7 +100,9 @@ def confirm(
     `searched` says which known nuts lie where the frame was searched at every scale. Elsewhere the score of
     the network's `fruit` lacks some scales' votes, so a nut keeps its earlier one.
     """
-    found = fruit.found
+    nearly = fruit.found.scores >= NEARLY_SHARE * threshold
+    found = replace(fruit.found, scores=np.maximum(fruit.found.scores, np.float32(threshold) * nearly))
+    fruit = replace(fruit, found=found)
     known["failures"] += searched
     alive = known["failures"] < MAX_FAILURES
     nuts, rows = _pair(known["box"], found.boxes)

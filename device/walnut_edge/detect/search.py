@@ -73,6 +73,7 @@ class LiveSearch:
     ) -> SearchResult:
         """Finds the fruit in a frame. `time_s` only dates the coverage."""
         info, sweep = self._info, self._sweep
+        threshold = float(np.float32(threshold))  # as precise as the scores that are compared with it
         if threshold < self._threshold:  # Earlier searches passed over the nuts that are now wanted.
             sweep.move(np.inf)
         self._threshold = threshold
