@@ -13,12 +13,12 @@ from walnut_edge.labels.draft import WHOLE_PICTURE, Draft, centres_in, centres_i
 
 Window = tuple[int, int, int, int]  # x1, y1, x2, y2 in the picture's pixels
 
-# A tile has the area of a square this many fruit wide, so on a laptop a fruit is about 20 screen pixels.
-TILE_FRUITS: Final = 46
-TILE_SHAPE: Final = (1.15, 0.87)  # Its sides as shares of that square's, which is 4:3 like the stage.
-STRETCH: Final = 0.3  # A row is stretched by up to this share of a tile before it gets one more.
-# Where fruit is dense, a tile is made smaller until it holds about this many, or it would be a chore.
-FRUIT_A_TILE: Final = 30
+# A tile has at most the area of a square this many fruit wide, so on a laptop a fruit is at least 13 screen
+# pixels. Smaller tiles are easier on the eye, but a round of them teaches a model less.
+TILE_FRUITS: Final = 66
+TILE_SHAPE: Final = (1.16, 0.86)  # Its sides as shares of that square's, which is 4:3 like the stage.
+# Where fruit is dense, a tile is made smaller until it holds at most this many on average, or it would be a chore.
+FRUIT_A_TILE: Final = 40
 MIN_TILE_PX: Final = 128
 MARGIN_FRUITS: Final = 1.5  # This much of the neighbours is shown, so that a fruit on the edge is seen whole.
 # Even a sure box is sometimes wrong, and missed fruit is mostly beside found fruit.
@@ -53,7 +53,7 @@ def tile_windows(draft: Draft, fruit_px: float) -> list[Window]:
     side_px = max(min(TILE_FRUITS * fruit_px, crowded_px), MIN_TILE_PX)
 
     def spans(start: int, end: int, axis: int) -> list[tuple[int, int]]:
-        count = max(math.ceil((end - start) / (side_px * TILE_SHAPE[axis]) - STRETCH), 1)
+        count = math.ceil((end - start) / (side_px * TILE_SHAPE[axis]))
         edges = np.linspace(start, end, count + 1).round().astype(int)
         return list(pairwise(edges.tolist()))
 

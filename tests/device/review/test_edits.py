@@ -22,7 +22,7 @@ def as_shown(draft):
     ), draft.checked
 
 
-@pytest.mark.parametrize(("fruit_px", "count", "least", "most"), [(7, 900, 18, 25), (300, 8, 50, 60)])
+@pytest.mark.parametrize(("fruit_px", "count", "least", "most"), [(7, 900, 13, 18), (300, 8, 50, 60)])
 def test_tiles_cover_a_photograph_once_at_a_zoom_that_suits_its_fruit(fruit_px, count, least, most):
     draft = scattered(np.random.default_rng(0), (5472, 3648), fruit_px, count)
     windows = tile_windows(draft, fruit_size_px(draft))
