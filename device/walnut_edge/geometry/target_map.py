@@ -337,7 +337,7 @@ class TargetMap:
         table["claiming"][young] = found.claiming
         same = found.same.select(ready[found.same.boxes])
         for kept, dropped in zip(old[same.targets], young[same.boxes], strict=True):
-            self._join(kept, dropped)
+            self._join(kept, dropped, camera.pose.translation_m)
         self._free(old[found.superseded])
         decided = ~found.undecided | (table["watched_s"][young] > UNDECIDED_S)
         self._give_ids(young[ready & decided & (table["id"][young] == TENTATIVE)])
@@ -346,12 +346,13 @@ class TargetMap:
         self._table["id"][rows] = np.arange(self._next_id, self._next_id + len(rows))
         self._next_id += len(rows)
 
-    def _join(self, old_row: int, young_row: int) -> None:
+    def _join(self, old_row: int, young_row: int, origin_m: Floats) -> None:
         """Gives an old target the sightings of a young one, whose id then leads to the old one."""
         old, young = self._table[old_row], self._table[young_row]
         if np.trace(young["covariance_m2"]) < np.trace(old["covariance_m2"]):
             old["sphere_m"], old["covariance_m2"] = young["sphere_m"], young["covariance_m2"]
-        old["swing_m"] = young["sphere_m"][:3] + young["swing_m"] - old["sphere_m"][:3]
+        offset_m, seen_m = old["sphere_m"][:3] - origin_m, young["sphere_m"][:3] + young["swing_m"] - origin_m
+        old["swing_m"] = seen_m * (lengths(offset_m) / lengths(seen_m)) - offset_m
         old["swing_variance_m2"] = max(old["swing_variance_m2"], young["swing_variance_m2"])
         old["track_id"], old["last_seen_s"], old["absent_s"] = young["track_id"], young["last_seen_s"], 0
         for field in ("sightings", "attempts", "watched_s"):

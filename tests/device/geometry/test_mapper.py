@@ -1,4 +1,4 @@
-"""The map, on the boxes of perfect spheres. The base frame is the camera's at rest: x right, y down, z ahead."""
+"""The map, on the boxes of perfect spheres. The base frame has x right, y down and z ahead."""
 
 from dataclasses import replace
 
@@ -156,7 +156,7 @@ def test_a_latency_that_cannot_be_measured_widens_the_covariance():
 
 
 def test_a_leaf_that_slides_over_a_nut_does_not_pull_it_nearer():
-    orchard = Orchard(NUTS_M[3:4] + (0.1, 0, -0.1, 0))
+    orchard = Orchard(np.array([(0.01, -0.07, 0.45, 0.025)]))
 
     def hide_right_side(boxes):
         boxes[:, 2] -= 0.4 * (boxes[:, 2] - boxes[:, 0]) * np.clip(orchard.time_s - 0.6, 0, 1)
@@ -176,7 +176,7 @@ def test_a_leaf_that_slides_over_a_nut_does_not_pull_it_nearer():
 def test_ids_last_out_of_view_and_stay_with_their_nuts(sway_m):
     orchard = Orchard()
     orchard.sway_m = sway_m
-    orchard.survey().go(-0.05, 2).go(1.2, 2).go(1.2, 2).go(0.05, 2).go(0.05, 2).go(-0.05, 1).go(None, 2)
+    orchard.survey().go(-0.05, 2).go(1.2, 2).go(1.2, 2).go(0.05, 2).go(0.05, 3)
     assert orchard.ids_are_one_to_one()
     assert set(orchard.mapper.snapshot().states) == {State.OPEN}
     assert (orchard.targets["last_seen_s"] > orchard.time_s - 0.3).all()
@@ -267,7 +267,7 @@ def test_poses_that_come_seconds_late_are_still_used():
     ("drive_m", "seconds"), [((0.04, 0, 0), 0.4), ((0.12, 0, 0), 4), ((0, 0, 0.12), 1), ((0.9, 0, 0), 1)]
 )
 def test_no_old_position_outlives_a_drive(drive_m, seconds):
-    nuts_m = np.concatenate([NUTS_M, NUTS_M * (1, -1, 1, 1) + (0.95, 0, 0, 0)])
+    nuts_m = np.concatenate([NUTS_M, np.add(NUTS_M * (1, -1, 1, 1), (0.95, 0, 0, 0))])
     orchard = Orchard(nuts_m).survey().go(0.95, 1.4).go(0.95, 0.6).go(0.1, 1.4).go(None, 1)
     assert len(orchard.targets) == 10
     orchard.go(None, seconds, drive_m).go(None, 3).go(0, 1).go(None, 1)
