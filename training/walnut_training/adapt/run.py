@@ -8,6 +8,8 @@ from pathlib import Path
 
 from walnut_edge import Detector
 from walnut_edge.detect.contract import Precision
+from walnut_edge.detect.results import printable
+from walnut_edge.detect.shipped import is_shipped
 from walnut_edge.errors import WalnutError
 from walnut_edge.labels.folder import POOL_LOCK
 from walnut_training.adapt.adapt_data import adapt_data, checks_digest
@@ -19,7 +21,9 @@ from walnut_training.adapt.record import Record, read_record
 from walnut_training.adapt.sources import Sources, read_sources
 from walnut_training.adapt.start_model import open_start_model
 from walnut_training.data.dataset import DataSource
+from walnut_training.nets.network import Network
 from walnut_training.nets.weights import load_for
+from walnut_training.train.checkpoint import load_checkpoint
 from walnut_training.train.run_folder import StageFolder, locked
 
 log = logging.getLogger(__name__)
@@ -47,7 +51,8 @@ def adapt(
     recorded = recorded_settings(run)
     start = open_start_model(model or (recorded["start"] if recorded else FAST_MODEL))
     own = read_sources(source)
-    load_for(start.name, own.classes)  # Weights that cannot learn these classes fail before any slow work.
+    # Weights that cannot learn these classes fail here, before any slow work.
+    network = load_for(start.name, own.classes).network
     labels = run / LABELS_FOLDER
     is_own_labels = source.root.resolve() == labels.resolve()
     if reason := _why_no_teacher(own, teacher, began_without=bool(recorded) and not read_record(run)):
@@ -60,6 +65,8 @@ def adapt(
             label(own, start, teacher, run, settings.device)
             parts += [read_sources(DataSource(labels))] if any(labels.iterdir()) else []
         data = adapt_data(parts, start.threshold, run)
+        if recorded and recorded["start"] == start.name and is_shipped(start.name):
+            _start_afresh_if_upgraded(run, network)
         if data.teacher_train:
             _start_afresh_if_reviewed(run, checks_digest(parts))
     fine_tune(start, data, settings, run, partial(write_model, data, start.threshold, settings.precision))
@@ -91,11 +98,23 @@ def _without_unlabelled(sources: Sources, reason: str) -> Sources:
 
 
 def _start_afresh_if_reviewed(run: Path, checks: str) -> None:
-    """Moves the run's model aside if a person has checked tiles since it began, to train a new one."""
-    record, stage = read_record(run) or Record(), StageFolder(run, NAME)
-    if record.checks != checks and stage.started:
-        kept = next(path for n in count(1) if not (path := run / f"{NAME}-{n}").exists())
-        stage.path.rename(kept)
-        print(f"The labels have been reviewed, so training starts afresh. The earlier model is in {kept}")
+    record = read_record(run) or Record()
+    if record.checks != checks and StageFolder(run, NAME).started:
+        _set_aside(run, "The labels have been reviewed")
     record.checks = checks
     record.save(run)
+
+
+def _start_afresh_if_upgraded(run: Path, shipped: Network) -> None:
+    """Unfinished training cannot go on if an upgrade has given the shipped model other layers."""
+    stage = StageFolder(run, NAME)
+    is_unfinished = stage.checkpoint.exists() and not stage.finished_history()
+    if is_unfinished and load_checkpoint(stage.checkpoint).network.keys() != shipped.state_dict().keys():
+        _set_aside(run, "An upgrade has replaced the model that this run began with")
+
+
+def _set_aside(run: Path, reason: str) -> None:
+    """Moves the run's training to a folder of another name, so that it starts afresh."""
+    kept = next(path for number in count(1) if not (path := run / f"{NAME}-{number}").exists())
+    StageFolder(run, NAME).path.rename(kept)
+    print(f"{reason}, so training starts afresh. The earlier work is in {printable(kept)}", flush=True)
