@@ -4,7 +4,8 @@ cuts     overlapping cuts of real photographs, and a pan across each, against th
 flight   rendered flights, against the distinct nuts detected in them, for all and for each tree
 walk     rendered walks, likewise, leaving out the second row
 real     a real flight's photographs (--photographs): which are related, and how near to their GPS
-many     what relating adds to counting, for a quarter of --count photographs and for all
+many     what relating adds to counting, for a quarter of --count photographs and for all.
+         Run it alone, so that the peak memory is its own.
 video    the speed of the whole command on a 1080p walk
 """
 
@@ -17,8 +18,10 @@ import sys
 import tempfile
 import time
 from collections.abc import Sequence
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import redirect_stderr
 from dataclasses import replace
+from multiprocessing import get_context
 from pathlib import Path
 from typing import Final
 
@@ -165,12 +168,17 @@ def added_cost(bench: Bench, folder: Path) -> None:
     )
 
 
-def many(bench: Bench, count: int) -> None:
+def render_many(folder: Path, count: int) -> None:
     strips = max(1, round((count / 2) ** 0.5))
     trip = scenes.flight(0, strips=strips, in_strip=-(-count // strips))
-    folder, quarter = bench.scratch / "many", bench.scratch / "quarter"
     scenes.save_flight(folder, replace(trip, poses=trip.poses[:count]), 0)
-    del trip
+
+
+def many(bench: Bench, count: int) -> None:
+    folder, quarter = bench.scratch / "many", bench.scratch / "quarter"
+    # In a process of its own, so that the peak memory is not the renderer's.
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        pool.submit(render_many, folder, count).result()
     quarter.mkdir()
     for path in sorted(folder.iterdir())[: count // 4]:
         (quarter / path.name).hardlink_to(path)
@@ -187,7 +195,8 @@ def video(bench: Bench) -> None:
     wall_s, length_s = time.perf_counter() - start_s, len(trip.poses) * trip.interval_s
     processor_s = sum(os.times()[2:4]) - sum(before[2:4])
     print(
-        f"{length_s:.0f} s of 1080p at 30 frames a second, with gdad-fast: {wall_s:.1f} s,",
+        f"{length_s:.0f} s of 1080p at 30 frames a second and {8e-6 * path.stat().st_size / length_s:.0f} Mbit/s,",
+        f"with gdad-fast: {wall_s:.1f} s,",
         f"{length_s / wall_s:.1f} times real time; {processor_s:.1f} s of processor time",
     )
 

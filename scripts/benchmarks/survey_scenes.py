@@ -50,15 +50,14 @@ def save_photograph(
     )
 
 
-def save_video(path: Path, frames: Iterable[Picture], fps: int = 30, codec: str = "libx264") -> None:
+def save_video(path: Path, frames: Iterable[Picture], fps: int = 30) -> None:
+    """Saves H.264 at no more than the 17 Mbit/s at which phones record 1080p."""
     path.parent.mkdir(parents=True, exist_ok=True)
     frames = iter(frames)
     first = next(frames)
     with av.open(str(path), "w") as container:
-        options = {"crf": "18", "preset": "superfast"} | (
-            {"x265-params": "log-level=none"} if codec == "libx265" else {}
-        )
-        stream = container.add_stream(codec, Fraction(fps), options)
+        options = {"crf": "18", "preset": "superfast", "maxrate": "17M", "bufsize": "34M"}
+        stream = container.add_stream("libx264", Fraction(fps), options)
         assert isinstance(stream, av.VideoStream)
         stream.codec_context.height, stream.codec_context.width = first.shape[:2]
         for bgr in chain([first], frames):

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from av import VideoFrame
 
 _THUMBNAIL_PX: Final = 256
+_AMPLE_FPS: Final = 23
 _MOTION_INTERVAL_S: Final = 0.06  # Faster video gains nothing from measuring every frame.
 # Moves are shares of the picture's mean side. A slow walk gets a key frame after the least, a brisk one as
 # often as time allows, and a swing of the camera after the most, so that key frames always overlap.
@@ -45,6 +46,9 @@ class KeyFrames:
             stream = container.streams.video[0]
             self.position = _position(container.metadata)
             fps = float(stream.average_rate or stream.guessed_rate or 30)
+            if fps >= _AMPLE_FPS and container.duration:
+                # Decoding is most of the work, and frames that no other depends on can be left out.
+                stream.codec_context.skip_frame = "NONREF"
             decoder, odometer = Decoder(stream, threads=ALL_CORES), _Odometer()
             frames = (
                 frame for packet in chain(read_packets(container), [None]) for frame in decoder.decode(packet)
@@ -70,11 +74,9 @@ class KeyFrames:
 
             declared = stream.frames or round((container.duration or 0) / 1e6 * fps)
             if declared / fps - max(played / fps, self.duration_s) > SLACK_S:
-                self.warning = (
-                    f"it ended early, after {played} of {declared} frames: it may be cut or damaged"
-                )
+                self.warning = f"it ended early, after {self.duration_s:.1f} of {declared / fps:.1f} s: it may be cut or damaged"
             elif decoder.met_damage:
-                self.warning = f"it is damaged: only its {played} intact frames were counted"
+                self.warning = "it is damaged: only its intact frames were counted"
 
 
 class _Odometer:

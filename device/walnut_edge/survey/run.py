@@ -2,6 +2,8 @@
 
 import sys
 from contextlib import closing
+from importlib import import_module
+from threading import Thread
 
 from walnut_edge.common import parallel
 from walnut_edge.detect.results import caveat, printable
@@ -19,7 +21,6 @@ from walnut_edge.survey.count_folder import (
     CountFolder,
 )
 from walnut_edge.survey.counter import DISK_FULL, PhotoCount, PhotoCounter, PhotoFailure
-from walnut_edge.survey.relate import take_census
 from walnut_edge.survey.results import CountingModel, Results, TotalsRequest, make_results
 from walnut_edge.survey.totals import Counts
 
@@ -60,6 +61,9 @@ def count_all(counter: PhotoCounter, workers: int) -> tuple[list[PhotoCount | Ph
     """Counts every file, and then each nut once. Returns a row for each photograph and each failure."""
     rows: list[PhotoCount | PhotoFailure] = []
     videos, views = [], []
+    # SciPy takes as long to load as a photograph does to count, so it loads meanwhile.
+    loading = Thread(target=import_module, args=["walnut_edge.survey.relate"])
+    loading.start()
     with closing(parallel.in_order(counter.count, counter.paths, workers)) as futures:
         for number, future in enumerate(futures, 1):
             row, own_views = future.result()
@@ -76,4 +80,7 @@ def count_all(counter: PhotoCounter, workers: int) -> tuple[list[PhotoCount | Ph
                 rows.append(row)
             notes = " (already counted)" * row.reused + warning
             print(f"[{number}/{len(counter.paths)}] {row.path}: {outcome}{notes}", file=sys.stderr)
+    loading.join()
+    from walnut_edge.survey.relate import take_census
+
     return rows, take_census(views, videos, parallel.usable_cores())
