@@ -195,7 +195,7 @@ def video(bench: Bench) -> None:
     wall_s, length_s = time.perf_counter() - start_s, len(trip.poses) * trip.interval_s
     processor_s = sum(os.times()[2:4]) - sum(before[2:4])
     print(
-        f"{length_s:.0f} s of 1080p at 30 frames a second and {8e-6 * path.stat().st_size / length_s:.0f} Mbit/s,",
+        f"{length_s:.0f} s of 1080p30 at {8e-6 * path.stat().st_size / length_s:.0f} Mbit/s,",
         f"with gdad-fast: {wall_s:.1f} s,",
         f"{length_s / wall_s:.1f} times real time; {processor_s:.1f} s of processor time",
     )

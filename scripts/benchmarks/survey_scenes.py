@@ -77,7 +77,7 @@ def save_cuts(folder: Path, bgr: Picture, seed: int, turned: bool = False) -> No
         if turned:
             zoom = rng.uniform(0.85, 1.15)
             cut = np.rot90(
-                cv2.resize(cut, None, fx=zoom, fy=zoom, interpolation=cv2.INTER_CUBIC), rng.integers(4)
+                cv2.resize(cut, None, fx=zoom, fy=zoom, interpolation=cv2.INTER_CUBIC), int(rng.integers(4))
             )
         save_photograph(folder / f"{number}.jpg", cut)
 

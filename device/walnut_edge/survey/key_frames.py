@@ -74,7 +74,7 @@ class KeyFrames:
 
             declared = stream.frames or round((container.duration or 0) / 1e6 * fps)
             if declared / fps - max(played / fps, self.duration_s) > SLACK_S:
-                self.warning = f"it ended early, after {self.duration_s:.1f} of {declared / fps:.1f} s: it may be cut or damaged"
+                self.warning = f"it ended early, after {self.duration_s:.1f} of {declared / fps:.1f} s"
             elif decoder.met_damage:
                 self.warning = "it is damaged: only its intact frames were counted"
 
