@@ -40,7 +40,8 @@ def survives(serve, until, monkeypatch):
     def run(source, harm, mend):
         if TIMED:
             monkeypatch.setattr(pipeline, "RETRY_S", RETRY_S)
-        api = serve(source=source, max_age_ms=MAX_AGE_MS)
+        # On a whole sensor the toy model is slow enough to go stale on a busy machine.
+        api = serve(source=source, max_age_ms=MAX_AGE_MS, capture={"width_px": 640})
         until(lambda: is_ready(api))
         harmed_s = time.monotonic()
         harm(api)
@@ -139,8 +140,8 @@ def test_inference_hangs(picamera2, survives):
 
     def hang(api):
         detector = api.pipeline.detector
-        detect = detector.detect
-        detector.detect = lambda *args, **kwargs: resume.wait() and detect(*args, **kwargs)
+        run = detector.candidates
+        detector.candidates = lambda *args, **kwargs: resume.wait() and run(*args, **kwargs)
 
     survives("camera", hang, lambda _: resume.set())
 

@@ -99,7 +99,9 @@ class Picamera2:
         read_out_s = time.monotonic() - world.delay_s
         width, height = self.camera_config["main"]["size"]
         rgb = np.zeros((height, width, 3), np.uint8)
-        rgb[..., 1] = self._rng.integers(60, 200, (height // 8, width // 8)).repeat(8, 0).repeat(8, 1)
+        block = math.ceil(width / 80)  # A finer texture would pass for noise.
+        blocks = self._rng.integers(60, 200, (height // block + 1, width // block + 1), np.uint8)
+        rgb[..., 1] = blocks.repeat(block, 0).repeat(block, 1)[:height, :width]
         x, y = world.red_square_at(read_out_s - exposure_us / 1e6)
         rgb[y : y + 32, x : x + 32] = (255, 0, 0)
         array = {"BGR888": rgb, "RGB888": rgb[..., ::-1]}[self.camera_config["main"]["format"]]
