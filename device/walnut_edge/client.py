@@ -35,7 +35,11 @@ class NoResult(WalnutError):
 
     def __init__(self, code: str, detail: str) -> None:
         super().__init__(f"{code}: {detail}")
-        self.code = code
+        self.code, self.detail = code, detail
+
+    def __reduce__(self) -> tuple[type, tuple[str, str]]:
+        """Lets the error pass from a worker process to its parent."""
+        return type(self), (self.code, self.detail)
 
 
 class Client:

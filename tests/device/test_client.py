@@ -1,3 +1,4 @@
+import pickle
 import traceback
 
 import cv2
@@ -30,6 +31,11 @@ def test_a_malformed_token_is_never_shown(serve, tail):
     with pytest.raises(NoResult, match="unauthorized: the token is wrong") as refusal:
         Client(str(serve(token=TOKEN).base_url), TOKEN + tail).status()
     assert TOKEN not in "".join(traceback.format_exception(refusal.value))
+
+
+def test_a_failure_can_pass_between_processes():
+    copy = pickle.loads(pickle.dumps(NoResult("stale", "too old")))
+    assert (copy.code, str(copy)) == ("stale", "stale: too old")
 
 
 def test_an_address_needs_its_scheme():

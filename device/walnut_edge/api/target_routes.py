@@ -134,16 +134,17 @@ def _map_problem(mapper: Mapper, snapshot: MapSnapshot, now_s: float, max_age_s:
     """Returns why the map is not being kept up although the camera works, or None if it is."""
     if not mapper.calibrated:
         return Problem(RequestCode.NO_CALIBRATION, "the map needs locate.calibration in the config")
-    if snapshot.disagreed_for_s > MAX_DISAGREEMENT_S:
-        cause = "the platform is moving, or the poses or [locate.mount] are wrong"
-        return Problem(RequestCode.POSES_DISAGREE, f"the fruit are not where the map has them: {cause}")
-    if snapshot.time_s is not None and now_s - snapshot.time_s <= max_age_s:
+    disagrees = snapshot.disagreed_for_s > MAX_DISAGREEMENT_S
+    if not disagrees and snapshot.time_s is not None and now_s - snapshot.time_s <= max_age_s:
         return None
     status = mapper.pose_status()
     if status.newest is None:
         detail = "no pose has come: send the flange's poses to POST /v1/poses"
     elif now_s - status.newest.time_s > 1:
         detail = f"the newest pose is {now_s - status.newest.time_s:.1f} s old: send poses at rest too"
+    elif disagrees:
+        cause = "the platform is moving, or the poses or [locate.mount] are wrong"
+        return Problem(RequestCode.POSES_DISAGREE, f"the fruit are not where the map has them: {cause}")
     elif status.last_outcome == "pose_jumped":
         detail = "the poses jump: check that they are in metres, of one frame, and from one sender"
     else:

@@ -1,9 +1,10 @@
 """The JSON of the target map, and the query that filters and sorts it."""
 
-from typing import Annotated, Literal, Self, cast
+from contextlib import suppress
+from typing import Annotated, Literal, cast
 
 import numpy as np
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, ValidationError, ValidatorFunctionWrapHandler, field_validator
 from typing_extensions import TypedDict
 
 from walnut_edge.api.problems import ProblemDetails
@@ -15,6 +16,7 @@ from walnut_edge.geometry.sightings import Indices, lengths
 from walnut_edge.geometry.targets import State, still_there
 from walnut_edge.geometry.transform import Floats
 
+MAX_COORDINATE_M = 1e6
 StateName = Literal["open", "failed", "missing", "picked"]
 STATE_NAMES = np.array([state.name.lower() for state in State])
 
@@ -95,7 +97,7 @@ class TargetsQuery(MapQuery):
     )
     max_sway_m: float | None = Field(default=None, ge=0, description="Only those that sway no more.")
     max_attempts: int | None = Field(default=None, ge=0, description="Only those tried no more often.")
-    near_m: list[Annotated[float, Field(ge=-1e6, le=1e6)]] = Field(
+    near_m: list[float] = Field(
         default=[], description="`x,y,z`: the point that distances are from. The default is the camera."
     )
     within_m: float | None = Field(default=None, gt=0, description="Only those within this distance.")
@@ -109,11 +111,14 @@ class TargetsQuery(MapQuery):
     def _split_at_commas(cls, values: list[str]) -> list[str]:
         return [part.strip() for value in values for part in value.split(",")]
 
-    @model_validator(mode="after")
-    def _is_a_point(self) -> Self:
-        if len(self.near_m) not in (0, 3):
-            raise ValueError("near_m must be three numbers, as x,y,z")
-        return self
+    @field_validator("near_m", mode="wrap")
+    @classmethod
+    def _is_a_point(cls, values: object, validate: ValidatorFunctionWrapHandler) -> list[float]:
+        with suppress(ValidationError):
+            point_m: list[float] = validate(values)
+            if len(point_m) in (0, 3) and all(abs(value) < MAX_COORDINATE_M for value in point_m):
+                return point_m
+        raise ValueError("must be three numbers in metres, as x,y,z")
 
 
 def select_targets(snapshot: MapSnapshot, query: TargetsQuery) -> tuple[list[Target], int]:

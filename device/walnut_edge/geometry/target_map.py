@@ -106,7 +106,7 @@ class TargetMap:
         duration_s = min(max(camera.time_s - self._time_s, 1e-3), MAX_FRAME_S)
         self._time_s = camera.time_s
         self._expire_tentative()
-        expected = self._expect(camera, max(RECENT_S, 2.5 * duration_s))
+        expected = self._expect(sightings, camera, max(RECENT_S, 2.5 * duration_s))
         tracked = pair_by_track(expected, sightings)
         on_the_tree = expected.targets["reported"] != State.PICKED
         tracked = tracked.select(sightings.whole[tracked.boxes] & on_the_tree[tracked.targets])
@@ -159,7 +159,7 @@ class TargetMap:
             self._give_ids(rows[worth_listing])
             self._free(rows[~worth_listing])
 
-    def _expect(self, camera: CameraState, recent_s: float) -> Expected:
+    def _expect(self, sightings: Sightings, camera: CameraState, recent_s: float) -> Expected:
         table = self._table
         spheres_m = np.ascontiguousarray(table["sphere_m"].T)
         offsets_m = spheres_m[:3] - camera.pose.translation_m[:, None]
@@ -169,7 +169,12 @@ class TargetMap:
         ahead |= table["last_seen_s"] >= self._mapped_s - RECENT_S
         # A free row has no radius, so it is left out here.
         rows = np.flatnonzero(ahead & (spheres_m[3] > MIN_SINE * ranges_m) & (ranges_m > MIN_RANGE_M))
-        return Expected.of(rows, table.take(rows), camera, recent_s, self._usual_swing_m2)
+        targets = table.take(rows)
+        recent = targets["last_seen_s"] >= camera.time_s - recent_s
+        if camera.time_s - self._mapped_s > RECENT_S:  # The tracker saw the frames that had no usable pose.
+            tracked = np.isin(targets["track_id"], sightings.track_ids)
+            recent |= tracked & (targets["last_seen_s"] >= self._mapped_s - recent_s)
+        return Expected.of(rows, targets, camera, recent, self._usual_swing_m2)
 
     def _absence_rates(
         self, expected: Expected, unseen: Mask, camera: CameraState, in_view: InView

@@ -43,11 +43,11 @@ class Expected:
     lateral_sd_m: Floats  # of the position across the line of sight, with the doubt in the frame's time
     size_sd: Floats  # of the angle that it spans, as a share
     sways_m: Floats  # the amplitudes to allow for
-    recent: Mask  # It was seen a moment ago.
+    recent: Mask  # It was seen a moment ago, or has been tracked since the last mapped frame.
 
     @classmethod
     def of(
-        cls, rows: Indices, targets: TargetTable, camera: CameraState, recent_s: float, usual_swing_m2: float
+        cls, rows: Indices, targets: TargetTable, camera: CameraState, recent: Mask, usual_swing_m2: float
     ) -> "Expected":
         offsets_m = targets["sphere_m"][:, :3] - camera.pose.translation_m
         ranges_m = lengths(offsets_m)
@@ -61,7 +61,6 @@ class Expected:
         sweeps_m_s = camera.sweep_m_s(offsets_m)
         timing_m2 = squared_lengths(sweeps_m_s) * camera.latency.frame_variance_s2
         lateral_sd_m = np.sqrt(np.abs(np.einsum("nii->n", covariances[:, :3, :3]) - along_m2) + timing_m2)
-        recent = camera.time_s - targets["last_seen_s"] <= recent_s
         sways_m = sway_m(assumed_swing_m2(targets["swing_variance_m2"], targets["watched_s"], usual_swing_m2))
         return cls(
             rows,

@@ -254,6 +254,15 @@ def test_a_spell_of_bad_poses_leaves_the_map_right(spoil):
     assert orchard.ids_are_one_to_one()
 
 
+def test_an_arm_that_reports_twice_a_second_is_mapped_from_its_stops():
+    orchard = Orchard()
+    orchard.spoil_pose = lambda pose: pose if round(pose.time_s * 6 * FPS) % (3 * FPS) == 1 else None
+    orchard.go(0, 2).go(0.1, 1).go(None, 3)
+    assert orchard.ids_are_one_to_one()
+    assert orchard.mapper.snapshot().sds_m.max() < 0.02
+    assert orchard.chi2().max() < CHI2_99
+
+
 def test_poses_that_come_seconds_late_are_still_used():
     orchard, held = Orchard(), []
     orchard.spoil_pose = held.append
@@ -314,8 +323,8 @@ def test_random_boxes_and_poses_never_give_a_number_that_is_not_finite(seed):
     corners = rng.uniform(0, (640, 360), (12, 2))
     sides = rng.uniform(0, 1, (12, 2)) ** 3 * 400
     for time_s in np.arange(100) / 10:
-        place_m = np.cumsum(rng.normal(0, 0.004, (2, 3)), axis=0) + (0.05 * time_s * seed, 0, 0)
-        mapper.apply(PoseBatch((Pose(time_s, tuple(place_m[0]), (0, 0, 0, 1)),), time_s))
+        place_m = rng.normal((0.05 * time_s * seed, 0, 0), 0.004)
+        mapper.apply(PoseBatch((Pose(time_s, tuple(place_m), (0, 0, 0, 1)),), time_s))
         corners += rng.normal(0, 3, corners.shape)
         kept = np.flatnonzero(rng.random(12) < rng.random() * 2)
         cones = fit_cones(np.hstack([corners, corners + sides])[kept], SIZE_PX, LENS)
