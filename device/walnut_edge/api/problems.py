@@ -105,7 +105,8 @@ async def _handle_error(request: Request, error: Exception) -> Response:
         case Problem():
             return error.response()
         case RequestValidationError():
-            detail = "; ".join(f"{fault['loc'][-1]}: {fault['msg']}" for fault in error.errors())
+            # A place is ("query", name), followed by an index for a parameter that may be repeated.
+            detail = "; ".join(f"{fault['loc'][:2][-1]}: {fault['msg']}" for fault in error.errors())
             return Problem(RequestCode.BAD_PARAMETER, detail).response()
         case HTTPException():
             codes = (code for code, status in REQUEST_STATUSES.items() if status == error.status_code)
