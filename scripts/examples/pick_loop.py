@@ -12,7 +12,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import TYPE_CHECKING, Protocol, TypeVar
 
 import numpy as np
@@ -36,7 +36,15 @@ MAX_ATTEMPTS = 2
 SETTLE_S, SIGHTING_WAIT_S, PATIENCE_S = 0.15, 0.8, 10.0
 # These faults may clear by themselves. Any other fault needs a person.
 BLIND_FAULTS = ("blurred", "too-dark", "overexposed", "featureless", "covered", "colour-cast", "noisy")
-TRANSIENT_FAULTS = ("starting", "stale", "no-poses", "poses-disagree", *BLIND_FAULTS)
+TRANSIENT_FAULTS = (
+    "starting",
+    "stale",
+    "timeout",
+    "source-unavailable",
+    "no-poses",
+    "poses-disagree",
+    *BLIND_FAULTS,
+)
 
 Reply = TypeVar("Reply")
 
@@ -167,10 +175,11 @@ class SimulatedArm:
     def _stream_poses(self, since_s: float) -> None:
         # The simulator stamps its poses on the daemon's clock. A real arm's go through `client.send_poses`.
         while not self._closed.wait(0.04):
-            arm = self._client.request("GET", f"/v1/sim/arm?since_s={since_s}&rate_hz=250&noise=1")
-            since_s = arm["time_s"]
-            if arm["poses"]:
-                self._client.request("POST", "/v1/poses", {"poses": arm["poses"]})
+            with suppress(NoResult):  # If a fault lasts, the picker meets it too, and says so.
+                arm = self._client.request("GET", f"/v1/sim/arm?since_s={since_s}&rate_hz=250&noise=1")
+                if arm["poses"]:
+                    self._client.request("POST", "/v1/poses", {"poses": arm["poses"]})
+                since_s = arm["time_s"]
 
 
 def main() -> None:

@@ -35,6 +35,8 @@ SHORT_BY_CHANCE = 0.03
 CORRECTED_SHARE = 0.4
 # These parts of the error are the same from every viewpoint, so no fit can see them.
 SHARED_BIAS, SHARED_HIDDEN, SHARED_SIZE_BIAS = 0.015, 0.7, 0.04
+# Leaves on two sides leave a box that looks whole. This share of what has never shown is in doubt.
+NEVER_SHOWN = 0.4
 # A swaying fruit is at an unrelated place after this long.
 SWAY_CORRELATION_S = 0.3
 # Branches creep, so an old viewpoint counts for less than a new one.
@@ -87,6 +89,8 @@ def refine_spheres(
 
     # A fruit that is partly hidden from every viewpoint looks smaller than it is.
     shared_hidden_m2 = (weights[:, :2] * fit.hidden_m2).sum(axis=(1, 2)) / weights[:, :2].sum(axis=(1, 2))
+    visible_shares = _visible_shares(fit, states_m[:, 3])
+    shared_hidden_m2 += (NEVER_SHOWN * usual_m * (1 - visible_shares.max(axis=1))) ** 2
     size_bias_m2 = (SHARED_SIZE_BIAS * usual_m / fit.scores.max(axis=(1, 2)) ** 3) ** 2 + shared_hidden_m2
     usual_weights = 1 / ((settings.fruit_diameter_sd_mm / 2000) ** 2 + size_bias_m2)
     information[:, 3, 3] += usual_weights
@@ -107,7 +111,7 @@ def refine_spheres(
     diagonals = covariances_m2.reshape(count, 16)[:, ::5]
     diagonals[:, :3] += ((SHARED_BIAS * stepped_m[:, 3]) ** 2 + SHARED_HIDDEN**2 * shared_hidden_m2)[:, None]
     diagonals[:, 3] += size_bias_m2
-    return Spheres(stepped_m, covariances_m2, _visible_shares(fit, states_m[:, 3]), fit.directions)
+    return Spheres(stepped_m, covariances_m2, visible_shares, fit.directions)
 
 
 def _residuals(
