@@ -72,7 +72,7 @@ def _nuts_by_track(rig: Rig) -> dict[int | None, int]:
     result, nuts = rig.client.detections(), dict[int | None, int]()
     view = min(list(rig.sent), key=lambda sent: abs(sent[0] - result["captured_monotonic_s"]))[1]
     for detection in result["detections"] if len(view.ids) else ():
-        box = np.array([detection["box"][key] for key in ("x1", "y1", "x2", "y2")])  # type: ignore[literal-required]
+        box = np.array([detection["box"][key] for key in ("x1", "y1", "x2", "y2")])
         gaps_px = np.abs(view.boxes - box).sum(axis=1)
         if gaps_px.min() < (box[2:] - box[:2]).sum() / 2:
             nuts[detection["track_id"]] = int(view.ids[gaps_px.argmin()])
