@@ -208,7 +208,7 @@ def main() -> None:
     parser.add_argument("--data", type=Path, default=os.environ.get("WALNUT_DATA"))
     parser.add_argument("--photographs", type=Path, help="the folder of a real flight")
     parser.add_argument("--count", type=int, default=500)
-    parser.add_argument("--seed", type=int, default=10)
+    parser.add_argument("--seed", type=int, default=20)
     args = parser.parse_args()
     for part, option in (("cuts", "data"), ("real", "photographs")):
         if part in args.parts and not getattr(args, option):

@@ -15,6 +15,7 @@ from walnut_edge.survey.views import Floats, Indices
 _MIN_DETAIL: Final = 0.6  # A view with less than this of the finest view's detail has no vote.
 _MARGIN: Final = 0.7  # in nut diameters. Nor has a view at whose edge the nut lies.
 _RARE: Final = ((1, 2), (2, 5))  # Seen so few times in at least so many chances, a nut may be false.
+_CONFIRMED_LENGTHS: Final = (3, 4)
 _MIN_CONFIRMED: Final = 10
 
 
@@ -37,20 +38,16 @@ def steady_tracks(scene: Scene, flat: bool) -> NDArray[np.bool_]:
         fullest = max((len(view.nuts) for view in scene.views if view.time_s is None), default=0)
         return _best(np.lexsort((-mean_scores, -rates)), max(int(rates.sum() + 0.5), fullest))
     steady, lengths = np.ones(tracks.count, bool), np.bincount(tracks.track)
-    for length, min_chances in _RARE:
+    # Nuts that were seen a little more often show how real ones score when they are hard to see.
+    confirmed = np.isin(lengths, _CONFIRMED_LENGTHS)
+    if confirmed.sum() < _MIN_CONFIRMED:
+        confirmed = lengths >= min(_CONFIRMED_LENGTHS)
+    for length, min_chances in _RARE if confirmed.sum() >= _MIN_CONFIRMED else ():
         rare = np.flatnonzero((lengths == length) & (chances >= min_chances))
-        confirmed = lengths > length
-        if confirmed.sum() >= _MIN_CONFIRMED:
-            real = _real_count(mean_scores[rare], mean_scores[confirmed])
-            steady[rare] = _best((-mean_scores[rare]).argsort(kind="stable"), real)
+        # Half of the real ones reach their median, and few false ones do.
+        real = 2 * int((mean_scores[rare] >= np.median(mean_scores[confirmed])).sum())
+        steady[rare] = _best((-mean_scores[rare]).argsort(kind="stable"), real)
     return steady
-
-
-def _real_count(scores: Floats, confirmed_scores: Floats) -> int:
-    """Estimates how many tracks are real, from how many score as well as the best of the confirmed ones."""
-    shares = np.array([0.5, 0.25])
-    high = (scores[:, None] >= np.quantile(confirmed_scores, 1 - shares)).sum(axis=0)
-    return int((high / shares).min())
 
 
 def _best(ranking: Indices, count: int) -> NDArray[np.bool_]:

@@ -14,7 +14,7 @@ from walnut_edge.survey.nut_matches import centre_errors_px
 from walnut_edge.survey.tracks import Tracks, merge_tracks
 from walnut_edge.survey.views import Floats, Indices, View, as_xy
 
-_MAX_MISS: Final = 5.0  # in standard deviations. A sighting further from its track's point leaves the track.
+_MAX_MISS: Final = 2.5  # in standard deviations. A sighting further from its track's point leaves the track.
 _SURE_DEPTH: Final = 0.03  # the error of a depth, as a share of it, at which it may guide its neighbours'
 UNKNOWN_DEPTH: Final = 0.3
 _CANDIDATES: Final = 14

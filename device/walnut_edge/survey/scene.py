@@ -104,8 +104,12 @@ def reconstruct(layout: Layout, links: Mapping[Pair, Link], tracks: Tracks) -> S
             return Scene(views, cameras, view_depths, tracks, np.empty((0, 3)), np.empty(0), misfits)
         locator = Locator(views, cameras, nuts, tracks.view, view_depths)
         tracks = locator.merge(locator.without_strays(tracks))
-    tracks = _absorb_pieces(Scene(views, cameras, view_depths, tracks, *locator.points_and_errors(tracks)))
-    tracks = locator.merge(tracks)
+    # Nuts of one bunch are easily swapped, and each pass undoes some of that.
+    for _ in range(_ROUNDS):
+        tracks = locator.merge(locator.without_strays(tracks))
+        tracks = _absorb_pieces(
+            Scene(views, cameras, view_depths, tracks, *locator.points_and_errors(tracks))
+        )
     return Scene(views, cameras, view_depths, tracks, *locator.points_and_errors(tracks), misfits)
 
 
