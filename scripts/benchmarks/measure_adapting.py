@@ -26,9 +26,10 @@ from measure_walnuts import points_hit
 from walnut_edge import Detections, Detector
 from walnut_edge.detect.scale import Scanner
 from walnut_edge.images import find_images, read_image
+from walnut_training.adapt.threshold import raised
 from walnut_training.data.dataset import DataSource, read_split
 from walnut_training.scoring.evaluate import evaluate
-from walnut_training.scoring.tally import THRESHOLDS, Tally, choose_threshold
+from walnut_training.scoring.tally import THRESHOLDS, Tally, nearest_good_threshold
 
 LABELLED_PHOTOGRAPHS = slice(60, 120, 2)
 DRAWS = 1000
@@ -130,12 +131,12 @@ def labelled(args: argparse.Namespace) -> None:
     labels = [args.data / "lantian" / "labels" / "train" / f"{path.stem}.txt" for path in photographs]
     model = adapt(copied(photographs + labels, args.out / "pictures"), args)
     tally, rng = before_and_after(model, all_drone_crops(args), args), np.random.default_rng(0)
-    usual = Detector(old_model(args), threads=1).info.threshold
+    usual = raised(Detector(old_model(args), threads=1).info.threshold)
     for pictures in (2, 6, 20):
         losses = []
         for order in (rng.permutation(len(tally)) for _ in range(DRAWS)):
             few, f1 = tally.select(order[:pictures]), tally.select(order[pictures:]).f1()
-            ours = THRESHOLDS.searchsorted(choose_threshold(few, usual))
+            ours = THRESHOLDS.searchsorted(nearest_good_threshold(few, usual))
             losses.append(f1.max() - f1[[ours, few.f1().argmax()]])
         for rule, lost in zip(("our rule", "the peak of F1"), np.transpose(losses), strict=True):
             print(f"on {pictures} pictures, {rule} loses {lost.mean():.1f} of F1, at worst {lost.max():.1f}")

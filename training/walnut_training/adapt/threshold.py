@@ -12,13 +12,14 @@ from walnut_training.data.dataset import Split
 from walnut_training.scoring.evaluate import evaluate
 from walnut_training.scoring.tally import (
     Tally,
-    choose_threshold,
     count_matching_threshold,
     cross_validated_thresholds,
+    nearest_good_threshold,
 )
 
 # A model partly learns its training pictures by heart, so all of them count only as this many held-out fruit.
 TRAINING_FRUIT = 50
+RISE_SHARE = 0.13  # of the way from the old threshold to 1
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ class Thresholds:
 def adapted_thresholds(detector: RuntimeDetector, data: AdaptData, usual: float) -> Thresholds:
     """Goes by F1 on a person's held-out labels if they are enough, and else by the count on all labels."""
     if data.has_enough_checked_val:
-        return best_f1_thresholds(detector, data, data.val(data.checked_val), usual)
+        return best_f1_thresholds(detector, data, data.val(data.checked_val), raised(usual))
     trained_on = evaluate(detector, data.val(data.counted_train)).tally()
     weight = min(TRAINING_FRUIT / int(trained_on.fruit.sum()), 1)
 
@@ -43,10 +44,15 @@ def adapted_thresholds(detector: RuntimeDetector, data: AdaptData, usual: float)
     return _chosen_by(rule, detector, data, data.val(data.counted_val))
 
 
+def raised(threshold: float) -> float:
+    """Returns where a threshold usually belongs after training on a person's labels, which raises scores."""
+    return threshold + RISE_SHARE * (1 - threshold)
+
+
 def best_f1_thresholds(
     detector: RuntimeDetector, data: AdaptData, held_out: Split, usual: float
 ) -> Thresholds:
-    return _chosen_by(partial(choose_threshold, usual=usual), detector, data, held_out)
+    return _chosen_by(partial(nearest_good_threshold, usual=usual), detector, data, held_out)
 
 
 def _chosen_by(

@@ -58,17 +58,27 @@ def count_at_least(
     return counts[:, ::-1].cumsum(axis=1)[:, ::-1][:, 1:]
 
 
-def choose_threshold(tally: Tally, usual: float = USUAL_THRESHOLD) -> float:
+def choose_threshold(tally: Tally) -> float:
     """Returns the lowest of `THRESHOLDS` that does about as well as the best.
 
     It is the lowest because scores fall on unfamiliar scenes. The fewer the fruit, the nearer it is held to
-    `usual`.
+    `USUAL_THRESHOLD`.
     """
+    return float(_good_thresholds(tally, USUAL_THRESHOLD)[0])
+
+
+def nearest_good_threshold(tally: Tally, usual: float) -> float:
+    """Returns the threshold nearest to `usual` that does about as well as the best."""
+    good = _good_thresholds(tally, usual)
+    return float(good[abs(good - usual).argmin()])
+
+
+def _good_thresholds(tally: Tally, usual: float) -> NDArray[np.float64]:
     if not (fruit := int(tally.fruit.sum())):
-        return usual
+        return np.array([usual])
     prior_weight = PRIOR_WEIGHT * max(1 / fruit - 1 / PLENTY_OF_FRUIT, 0)
     merit = tally.f1() - prior_weight * (THRESHOLDS - usual) ** 2
-    return float(THRESHOLDS[merit >= merit.max() - F1_SLACK][0])
+    return np.asarray(THRESHOLDS[merit >= merit.max() - F1_SLACK])
 
 
 def count_matching_threshold(boxes: NDArray[np.float64], fruit: float, usual: float) -> float:
