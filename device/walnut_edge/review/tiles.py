@@ -17,7 +17,7 @@ Window = tuple[int, int, int, int]  # x1, y1, x2, y2 in the picture's pixels
 # pixels. Smaller tiles are easier on the eye, but a round of them teaches a model less.
 TILE_FRUITS: Final = 66
 TILE_SHAPE: Final = (1.16, 0.86)  # Its sides as shares of that square's, which is 4:3 like the stage.
-# Where fruit is dense, a tile is made smaller until it holds at most this many on average, or it would be a chore.
+# Where fruit is dense, a tile is made smaller until it holds at most this many on average.
 FRUIT_A_TILE: Final = 40
 MIN_TILE_PX: Final = 128
 MARGIN_FRUITS: Final = 1.5  # This much of the neighbours is shown, so that a fruit on the edge is seen whole.
