@@ -241,3 +241,14 @@ def test_a_video_is_sampled_from_end_to_end(data_of, tmp_path, key_frame_every):
         {e.path.stem.split("_")[0] for e in side} for side in (result.teacher_train, result.teacher_val)
     )
     assert not train & val
+
+
+def test_a_collected_frame_is_labelled_anew(data_of, tmp_path):
+    """The daemon's drafts hold the boxes of the very model that is to be improved."""
+    data = orchard(tmp_path / "collected")
+    for frame in data.glob("*.png"):
+        wrong = DraftBox((0.0, 0.0, 0.02, 0.04), 0.9, "proposed")
+        write_draft(frame, Draft((WIDTH_PX, HEIGHT_PX), (wrong,), "gdad", 0.3))
+    result = data_of(data)
+    assert not result.checked_train
+    assert {len(example.boxes) for example in result.teacher_train + result.teacher_val} == {FRUIT}

@@ -57,51 +57,19 @@ def fine_tune(
     export: Callable[[Model, Path], ModelInfo],
 ) -> None:
     """Trains and exports whatever of the run is unfinished."""
-    folder, recorded = StageFolder(run, NAME), recorded_settings(run)
     examples = data.checked_train + data.teacher_train
-    pictures = tile_count(examples, start.spec.input_px, start.spec.fruit_px)
-    min_steps, learning_rate = THOROUGH if data.checked_share >= THOROUGH_FROM_SHARE else GENTLE
-    steps = settings.steps or min(max(pictures * CROPS_PER_PICTURE // BATCH, min_steps), MAX_STEPS)
-    finished = folder.finished_history()
-    asked: dict[str, Any] = {
-        "start": start.name,
-        "epochs": math.ceil(steps / math.ceil(pictures / BATCH)),
-        "precision": settings.precision
-        or (finished.exported.precision if finished and finished.exported else "int8"),
-        "checks": 1,
-    }
     sizes_px = {example.path: size_px for example in examples if (size_px := _fruit_px(example))}
-    usual_px = float(np.median(list(sizes_px.values()) or [math.inf]))
-    if recorded and not recorded.get("rehearsal"):
-        recipe = _recorded_recipe(
-            recorded, asked | ({} if settings.steps else {"epochs": recorded["epochs"]})
-        )
-    else:
-        stage = Stage(name=NAME, learning_rate=learning_rate, **asked, **_stage_settings(start, usual_px))
-        if not recorded and _is_blind(start, data):
-            complain("the model finds almost none of this fruit, so it must learn afresh, and may forget")
-            stage = stage.model_copy(update={"rehearsal": None, "blend_back": BLEND_BACK})
-        shares = {split.name: SetSettings(weight=share) for split, share in data.sets}
-        recipe = Recipe(
-            input_px=start.spec.input_px,
-            scenes=min(steps, MAX_SCENES),
-            sets=shares if len(shares) > 1 else {},
-            stages=(stage,),
-        )
+    usual_px = float(np.median(list(sizes_px.values())))
+    recipe = _recipe(start, data, settings, run, usual_px)
 
-    def enlarged(examples: list[Example]) -> list[Example]:
+    def enlarged(example: Example) -> Example:
         """Has tiny fruit trained on between its own size and the size to which a scan enlarges it."""
-        wanted_px = 0.9 * ENLARGE_TO * start.spec.fruit_px[0]
-        return [
-            replace(each, min_scale=min(wanted_px / sizes_px.get(each.path, usual_px), max(ENLARGEMENTS)))
-            for each in examples
-        ]
+        scale = 0.9 * ENLARGE_TO * start.spec.fruit_px[0] / sizes_px.get(example.path, usual_px)
+        return replace(example, min_scale=min(scale, max(ENLARGEMENTS)))
 
-    data = replace(
-        data, checked_train=enlarged(data.checked_train), teacher_train=enlarged(data.teacher_train)
-    )
-    extra = tuple(split for split, _ in data.sets[1:])
-    training = TrainingData(recipe, data.main, run, settings.device, settings.memory_gb, extra)
+    first, *others = (replace(split, examples=list(map(enlarged, split.examples))) for split, _ in data.sets)
+    main = replace(data.main, train=first.examples)
+    training = TrainingData(recipe, main, run, settings.device, settings.memory_gb, tuple(others))
     Run(recipe, training, run, export).finish()
 
 
@@ -109,6 +77,32 @@ def recorded_settings(run: Path) -> dict[str, Any] | None:
     """Returns the settings with which the run's training began, if it has."""
     folder = StageFolder(run, NAME)
     return json.loads((folder.path / "settings.json").read_bytes()) if folder.started else None
+
+
+def _recipe(
+    start: StartModel, data: AdaptData, settings: TrainSettings, run: Path, fruit_px: float
+) -> Recipe:
+    recorded, finished = recorded_settings(run), StageFolder(run, NAME).finished_history()
+    pictures = tile_count(data.checked_train + data.teacher_train, start.spec.input_px, start.spec.fruit_px)
+    min_steps, learning_rate = THOROUGH if data.checked_share >= THOROUGH_FROM_SHARE else GENTLE
+    steps = settings.steps or min(max(pictures * CROPS_PER_PICTURE // BATCH, min_steps), MAX_STEPS)
+    epochs = math.ceil(steps / math.ceil(pictures / BATCH))
+    usual_precision = finished.exported.precision if finished and finished.exported else "int8"
+    asked: dict[str, Any] = {
+        "start": start.name,
+        "epochs": recorded["epochs"] if recorded and not settings.steps else epochs,
+        "precision": settings.precision or usual_precision,
+        "checks": 1,
+    }
+    if recorded:
+        return _recorded_recipe(recorded, asked)
+
+    stage = Stage(name=NAME, learning_rate=learning_rate, **asked, **_stage_settings(start, fruit_px))
+    if _is_blind(start, data):
+        complain("the model finds almost none of this fruit, so it must learn afresh, and may forget")
+        stage = stage.model_copy(update={"rehearsal": None, "blend_back": BLEND_BACK})
+    shares = {split.name: SetSettings(weight=share) for split, share in data.sets}
+    return Recipe(input_px=start.spec.input_px, scenes=min(steps, MAX_SCENES), sets=shares, stages=(stage,))
 
 
 def _is_blind(start: StartModel, data: AdaptData) -> bool:
@@ -140,7 +134,7 @@ def _stage_settings(start: StartModel, fruit_px: float) -> dict[str, Any]:
 
 
 def _recorded_recipe(recorded: dict[str, Any], asked: dict[str, Any]) -> Recipe:
-    """Rebuilds the recipe of a run that began with no rehearsal, as all those of earlier releases did."""
+    """Rebuilds the recipe with which a run began, in any release. The run refuses what `asked` changes."""
     stage = {key: value for key, value in recorded.items() if key in Stage.model_fields}
     return Recipe(
         **{key: recorded[key] for key in ("input_px", "scenes", "sets") if key in recorded},
