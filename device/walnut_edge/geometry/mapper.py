@@ -108,7 +108,9 @@ class Mapper:
                 case FrameBoxes():
                     self._add_frame(given)
                 case Report():
-                    concerned = self._map.report(given.target_id, State[given.state.upper()], given.time_s)
+                    concerned = self._map.store.report(
+                        given.target_id, State[given.state.upper()], given.time_s
+                    )
                 case Clear():
                     concerned = self._map.listed()
                     self._map.clear()

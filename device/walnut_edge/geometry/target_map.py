@@ -23,17 +23,15 @@ from walnut_edge.geometry.sightings import (
     squared_lengths,
 )
 from walnut_edge.geometry.target_matching import Expected, Pairs, match, pair_by_track, pair_nearby, recognise
+from walnut_edge.geometry.target_store import TargetStore
 from walnut_edge.geometry.targets import (
-    FREE,
     MISSING_AFTER_S,
     NO_TRACK,
     SWING_S,
-    TARGET,
     TENTATIVE,
     State,
     TargetTable,
     assumed_swing_m2,
-    rows_with_id,
 )
 from walnut_edge.geometry.transform import Floats
 from walnut_edge.geometry.triangulation import MIN_RANGE_M, Spheres, refine_spheres
@@ -70,36 +68,25 @@ class TargetMap:
     def __init__(self, settings: LocateSettings, half_field_rad: float) -> None:
         self._settings = settings
         self._least_cosine = math.cos(min(half_field_rad + VIEW_MARGIN_RAD, math.pi))
-        self._next_id = 1
+        self.store = TargetStore(settings.max_targets)
         self._sample_phase = 0.0
         self._time_s = self._mapped_s = self._fitted_s = self._recognised_s = -math.inf
         self.moves = 0  # how often the map has been begun again because the platform moved
         self.clear()
 
     def clear(self) -> None:
-        self._table: TargetTable = np.zeros(0, TARGET)
-        self._viewpoints = np.zeros((0, viewpoints.FIELDS, viewpoints.MAX_VIEWPOINTS))
+        self.store.clear()
         self._agreement = AgreementCheck()
         self._usual_swing_m2 = 0.0  # of the fruit that were last watched for a whole swing
 
     def listed(self) -> TargetTable:
         """Returns a copy of the targets that have ids."""
-        table = self._table
+        table = self.store.table
         sizes = table["sphere_m"][:, 3] / (self._settings.fruit_diameter_mm / 2000)
         targets = table.compress((table["id"] > 0) & (sizes < MAX_SIZE_RATIO) & (sizes > 1 / MAX_SIZE_RATIO))
         # If the fruit in view are off together, the platform may be moving, and the rest are off too.
         targets["covariance_m2"][:, :3, :3] += self._agreement.drift_sd_m**2 * np.eye(3)
         return targets
-
-    def report(self, target_id: int, state: State, time_s: float) -> TargetTable:
-        """Records a controller's report. Returns a copy of the target, which is empty if there is none."""
-        table = self._table
-        rows = rows_with_id(table, target_id)
-        # A pick that is reported twice, as after a lost reply, is one attempt.
-        repeated = (state == State.PICKED) & (table["reported"][rows] == State.PICKED)
-        table["attempts"][rows] += (state != State.OPEN) & ~repeated
-        table["reported"][rows], table["reported_s"][rows], table["absent_s"][rows] = state, time_s, 0
-        return table[rows]
 
     def update(self, sightings: Sightings, camera: CameraState, in_view: InView) -> Verdict:
         """Takes one frame. If that disagrees with the map, the map learns nothing from it."""
@@ -116,7 +103,7 @@ class TargetMap:
             familiar = self._absence_rates(expected, expected.sure, camera, in_view) == 1
             verdict = self._agreement.check_untracked(expected, sightings, familiar, duration_s)
         if verdict.witnesses == 1:  # One fruit that has moved says nothing of the rest.
-            self._table["track_id"][expected.rows[tracked.targets]] = NO_TRACK
+            self.store.table["track_id"][expected.rows[tracked.targets]] = NO_TRACK
         elif verdict.witnesses:
             self._begin_again(expected.rows[tracked.targets], sightings, tracked.boxes, camera)
         if not verdict.agrees:
@@ -132,7 +119,7 @@ class TargetMap:
             camera.time_s,
         )
         # A track that has left its target for good is no witness to where that target is.
-        self._table["track_id"][expected.rows[~expected.recent]] = NO_TRACK
+        self.store.table["track_id"][expected.rows[~expected.recent]] = NO_TRACK
         # Only a sample of frames is checked for absences. The golden ratio keeps that sample from falling
         # into step with a search that takes each part of the frame in turn.
         self._sample_phase = (self._sample_phase + GOLDEN_RATIO) % 1
@@ -152,15 +139,15 @@ class TargetMap:
         return verdict
 
     def _expire_tentative(self) -> None:
-        table = self._table
+        table = self.store.table
         rows = np.flatnonzero(table["id"] == TENTATIVE)
         if len(rows := rows[self._mapped_s - table["last_seen_s"][rows] > TENTATIVE_EXPIRY_S]):
             worth_listing = (table["watched_s"][rows] >= WORTH_LISTING_S) & (table["claiming"][rows] == 0)
-            self._give_ids(rows[worth_listing])
-            self._free(rows[~worth_listing])
+            self.store.give_ids(rows[worth_listing])
+            self.store.free(rows[~worth_listing])
 
     def _expect(self, sightings: Sightings, camera: CameraState, recent_s: float) -> Expected:
-        table = self._table
+        table = self.store.table
         spheres_m = np.ascontiguousarray(table["sphere_m"].T)
         offsets_m = spheres_m[:3] - camera.pose.translation_m[:, None]
         ranges_m = np.sqrt((offsets_m * offsets_m).sum(axis=0))
@@ -190,7 +177,7 @@ class TargetMap:
             doubts_m = (expected.sways_m + 2 * expected.lateral_sd_m)[which]
             which = which[in_view(expected.offsets_m[which], expected.radii_m[which], doubts_m)]
             centres_m, origin_m = targets["sphere_m"][which, :3], camera.pose.translation_m
-            apart = viewpoints.separations(self._viewpoints[expected.rows[which]], centres_m, origin_m)
+            apart = viewpoints.separations(self.store.viewpoints[expected.rows[which]], centres_m, origin_m)
             rates[which] = np.where(apart.min(axis=1) < FAMILIAR, 1, UNFAMILIAR_RATE)
         return rates
 
@@ -213,13 +200,13 @@ class TargetMap:
         box_ranges_m[pairs.boxes] = (expected.ranges_m * (expected.targets["id"] > 0))[pairs.targets]
         near = pair_nearby(expected, sightings, 1.2 * expected.radii_m * (rates > 0))
         rates[near.targets[box_ranges_m[near.boxes] < expected.ranges_m[near.targets]]] = 0
-        self._table["absent_s"][expected.rows] += rates * duration_s
+        self.store.table["absent_s"][expected.rows] += rates * duration_s
 
     def _mark_seen(
         self, expected: Expected, sightings: Sightings, pairs: Pairs, camera: CameraState, duration_s: float
     ) -> None:
         """Records the sightings of matched targets, and how far they have swung."""
-        table, rows, boxes = self._table, expected.rows[pairs.targets], pairs.boxes
+        table, rows, boxes = self.store.table, expected.rows[pairs.targets], pairs.boxes
         swings_m = expected.swings_m(pairs.targets, sightings.bearings[boxes])
         table["swing_m"][rows], table["track_id"][rows] = swings_m, sightings.track_ids[boxes]
         table["last_seen_s"][rows], table["absent_s"][rows] = camera.time_s, 0
@@ -254,16 +241,16 @@ class TargetMap:
         boxes = np.flatnonzero(unmatched)
         if not len(boxes):
             return boxes, boxes
-        rows = self._allocate(len(boxes))
+        rows = self.store.allocate(len(boxes), camera.time_s - RECENT_S)
         self._place_by_size(rows, sightings, boxes[: len(rows)], camera)
-        self._table["id"][rows], self._table["first_seen_s"][rows] = TENTATIVE, camera.time_s
+        self.store.table["id"][rows], self.store.table["first_seen_s"][rows] = TENTATIVE, camera.time_s
         return rows, boxes[: len(rows)]
 
     def _place_by_size(
         self, rows: Indices, sightings: Sightings, boxes: Indices, camera: CameraState
     ) -> None:
         """Puts targets where fruit of the usual size would give these boxes, with no viewpoint yet."""
-        table, radius_m = self._table, self._settings.fruit_diameter_mm / 2000
+        table, radius_m = self.store.table, self._settings.fruit_diameter_mm / 2000
         offsets_m = sightings.bearings[boxes] * (radius_m / sightings.sines[boxes, None])
         table["sphere_m"][rows, :3], table["sphere_m"][rows, 3] = (
             camera.pose.translation_m + offsets_m,
@@ -272,7 +259,7 @@ class TargetMap:
         table["track_id"][rows], table["score"][rows] = sightings.track_ids[boxes], sightings.scores[boxes]
         table["last_seen_s"][rows], table["watched_s"][rows] = camera.time_s, 1e-3
         table["sightings"][rows] += 1
-        table["swing_m"][rows] = table["swing_variance_m2"][rows] = self._viewpoints[rows] = 0
+        table["swing_m"][rows] = table["swing_variance_m2"][rows] = self.store.viewpoints[rows] = 0
 
     def _pool(
         self, rows: Indices, sightings: Sightings, boxes: Indices, camera: CameraState, duration_s: float
@@ -280,11 +267,11 @@ class TargetMap:
         """Adds each box to its target's viewpoints. Returns which viewpoint took each."""
         if not len(rows):
             return rows
-        centres_m, origin_m = self._table["sphere_m"][rows, :3], camera.pose.translation_m
+        centres_m, origin_m = self.store.table["sphere_m"][rows, :3], camera.pose.translation_m
         additions = viewpoints.summarise(sightings, boxes, centres_m - origin_m, camera, duration_s)
-        pooled = self._viewpoints[rows]
+        pooled = self.store.viewpoints[rows]
         newest = viewpoints.pool(pooled, additions, centres_m, origin_m)
-        self._viewpoints[rows] = pooled
+        self.store.viewpoints[rows] = pooled
         return newest
 
     def _fit(self, rows: Indices, newest: Indices, bearings: Floats, camera: CameraState) -> None:
@@ -292,8 +279,8 @@ class TargetMap:
         if not len(rows):
             return
         self._fitted_s = camera.time_s
-        table, origin_m, fruit = self._table, camera.pose.translation_m, np.arange(len(rows))
-        pooled = self._viewpoints[rows]
+        table, origin_m, fruit = self.store.table, camera.pose.translation_m, np.arange(len(rows))
+        pooled = self.store.viewpoints[rows]
         spheres = self._refine(rows, pooled, camera)
         offsets_m = spheres.states_m[:, :3] - origin_m
         table["swing_m"][rows] = bearings * lengths(offsets_m)[:, None] - offsets_m
@@ -304,7 +291,7 @@ class TargetMap:
         table["clearest_direction"][rows] = -spheres.directions[fruit, :, clearest]
 
     def _refine(self, rows: Indices, pooled: Floats, camera: CameraState) -> Spheres:
-        table, latency = self._table, camera.latency
+        table, latency = self.store.table, camera.latency
         sway_m2 = assumed_swing_m2(
             table["swing_variance_m2"][rows], table["watched_s"][rows], self._usual_swing_m2
         )
@@ -317,13 +304,15 @@ class TargetMap:
 
     def _correct_for_latency(self, camera: CameraState) -> None:
         """Fits again some targets that left the view before the latency was known."""
-        rows = np.flatnonzero(self._table["latency_sd_s"] > REFIT_RATIO * camera.latency.sd_s)[:MAX_REFITS]
+        rows = np.flatnonzero(self.store.table["latency_sd_s"] > REFIT_RATIO * camera.latency.sd_s)[
+            :MAX_REFITS
+        ]
         for _ in range(3 if len(rows) else 0):
-            self._refine(rows, self._viewpoints[rows], camera)
+            self._refine(rows, self.store.viewpoints[rows], camera)
 
     def _settle_identities(self, expected: Expected, camera: CameraState) -> None:
         """Joins targets that prove to be one fruit, and gives ids to tentative ones that prove to be new."""
-        table, rows = self._table, expected.rows
+        table, rows = self.store.table, expected.rows
         seen = table["last_seen_s"][rows] == camera.time_s
         counts = table["sightings"][rows]
         tentative = table["id"][rows] == TENTATIVE
@@ -342,61 +331,15 @@ class TargetMap:
         table["claiming"][young] = found.claiming
         same = found.same.select(ready[found.same.boxes])
         for kept, dropped in zip(old[same.targets], young[same.boxes], strict=True):
-            self._join(kept, dropped, camera.pose.translation_m)
-        self._free(old[found.superseded])
+            self.store.join(kept, dropped, camera.pose.translation_m)
+        self.store.free(old[found.superseded])
         decided = ~found.undecided | (table["watched_s"][young] > UNDECIDED_S)
-        self._give_ids(young[ready & decided & (table["id"][young] == TENTATIVE)])
-
-    def _give_ids(self, rows: Indices) -> None:
-        self._table["id"][rows] = np.arange(self._next_id, self._next_id + len(rows))
-        self._next_id += len(rows)
-
-    def _join(self, old_row: int, young_row: int, origin_m: Floats) -> None:
-        """Gives an old target the sightings of a young one, whose id then leads to the old one."""
-        old, young = self._table[old_row], self._table[young_row]
-        if np.trace(young["covariance_m2"]) < np.trace(old["covariance_m2"]):
-            old["sphere_m"], old["covariance_m2"] = young["sphere_m"], young["covariance_m2"]
-        offset_m, seen_m = old["sphere_m"][:3] - origin_m, young["sphere_m"][:3] + young["swing_m"] - origin_m
-        old["swing_m"] = seen_m * (lengths(offset_m) / lengths(seen_m)) - offset_m
-        old["swing_variance_m2"] = max(old["swing_variance_m2"], young["swing_variance_m2"])
-        old["track_id"], old["last_seen_s"], old["absent_s"] = young["track_id"], young["last_seen_s"], 0
-        for field in ("sightings", "attempts", "watched_s"):
-            old[field] += young[field]
-        if young["id"] > 0:
-            old["former_id"] = young["id"]
-        if young["reported_s"] > old["reported_s"]:
-            old["reported"], old["reported_s"] = young["reported"], young["reported_s"]
-        both = self._viewpoints[old_row], self._viewpoints[young_row]
-        self._viewpoints[old_row] = viewpoints.combine(*both, old["sphere_m"][:3])
-        self._free(np.array([young_row]))
+        self.store.give_ids(young[ready & decided & (table["id"][young] == TENTATIVE)])
 
     def _begin_again(self, rows: Indices, sightings: Sightings, boxes: Indices, camera: CameraState) -> None:
         """Forgets what a move of the platform has made wrong. Only these rows, still in view, remain."""
         self.moves += 1
         self._mapped_s = camera.time_s
-        self._free(np.setdiff1d(np.arange(len(self._table)), rows))
+        self.store.free(np.setdiff1d(np.arange(len(self.store.table)), rows))
         self._place_by_size(rows, sightings, boxes, camera)
         self._fit(rows, self._pool(rows, sightings, boxes, camera, 1e-3), sightings.bearings[boxes], camera)
-
-    def _allocate(self, count: int) -> Indices:
-        """Returns up to `count` free rows. A full map forgets fruit that are gone, and then the oldest."""
-        free = np.flatnonzero(self._table["id"] == FREE)
-        size, limit = len(self._table), self._settings.max_targets
-        if len(free) < count and size < limit:
-            added = min(max(count, size // 2, 64), limit - size)
-            self._table = np.concatenate([self._table, np.zeros(added, TARGET)])
-            self._viewpoints = np.pad(self._viewpoints, ((0, added), (0, 0), (0, 0)))
-            free = np.concatenate([free, np.arange(size, size + added)])
-        if len(free) < count:
-            table = self._table
-            rows = np.flatnonzero((table["id"] != FREE) & (self._time_s - table["last_seen_s"] > RECENT_S))
-            gone = (table["reported"][rows] == State.PICKED) | (table["absent_s"][rows] >= MISSING_AFTER_S)
-            # Freeing a hundredth at once spares the next frames this sort.
-            oldest = rows[np.lexsort((table["last_seen_s"][rows], ~gone))][: count - len(free) + limit // 100]
-            self._free(oldest)
-            free = np.concatenate([free, oldest])
-        return free[:count]
-
-    def _free(self, rows: Indices) -> None:
-        if len(rows):
-            self._table[rows] = np.zeros(1, TARGET)

@@ -203,8 +203,10 @@ def test_a_nut_goes_missing_only_where_it_was_looked_for_and_may_return():
     orchard.spoil_frame = lambda frame: frame
     assert orchard.go(None, 2).state_of(0) == State.MISSING
     assert [orchard.state_of(nut) for nut in range(1, 5)] == [State.OPEN] * 4
+    orchard.mapper.apply(Report(orchard.time_s, orchard.id_of(0), "failed"))
+    assert orchard.state_of(0) == State.MISSING
     orchard.present[0] = True
-    assert orchard.go(None, 0.6).state_of(0) == State.OPEN
+    assert orchard.go(None, 0.6).state_of(0) == State.FAILED
     assert orchard.ids_are_one_to_one()
 
 

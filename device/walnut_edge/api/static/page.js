@@ -113,7 +113,10 @@ function renderDevice() {
       Gain: figure(camera.sensor.gain, 1),
     }),
     Model: model.name,
-    ...(search && { "Smallest nut": `${figure(search.smallest_nut_px, 0)} px, within ${figure(search.oldest_ms, 0, " ms")}` }),
+    ...(search && {
+      "Smallest nut": figure(search.smallest_nut_px, 0, " px"),
+      "Oldest search": figure(search.oldest_ms, 0, " ms"),
+    }),
     Range: camera.calibrated ? "calibrated" : "no calibration",
   });
   const lines = faults.map((f) => `${new Date(f.last_at).toLocaleString()} ${f.detail} (×${f.count})`);
