@@ -31,7 +31,7 @@ NAME = "adapted"
 BATCH = 16
 # Few pictures are soon learnt by heart, and very many would take a CPU all day.
 CROPS_PER_PICTURE, MAX_STEPS = 100, 4000
-# The least steps, and the learning rate. The teacher's labels are soon learnt. A person's have more to teach.
+# The least steps, and the learning rate. Thorough training on the teacher's labels alone forgets too much.
 GENTLE, THOROUGH = (600, 0.0005), (1200, 0.0015)
 THOROUGH_FROM_SHARE = 0.3  # of the crops, that a person has labelled
 MAX_SCENES = 600
