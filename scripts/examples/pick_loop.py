@@ -34,6 +34,7 @@ SCAN_M_S, LOOK_M_S, TRAVEL_M_S = 0.3, 0.25, 0.6
 GOOD_SD_M, MAX_SD_M, MAX_SWAY_M = 0.003, 0.012, 0.012
 MAX_ATTEMPTS = 2
 SETTLE_S, SIGHTING_WAIT_S, PATIENCE_S = 0.15, 0.8, 10.0
+BLIND_PATIENCE_S, BACK_OFF_M, MAX_BACK_OFFS = 0.6, 0.06, 4
 # These faults may clear by themselves. Any other fault needs a person.
 BLIND_FAULTS = ("blurred", "too-dark", "overexposed", "featureless", "covered", "colour-cast", "noisy")
 TRANSIENT_FAULTS = (
@@ -60,6 +61,7 @@ class Arm(Protocol):
 class Picker:
     def __init__(self, client: Client, arm: Arm) -> None:
         self._client, self._arm = client, arm
+        self._flange: Transform | None = None  # where the arm was last sent
         self._session_id: str = client.status()["session_id"]  # Ids start again when the daemon does.
 
     def scan(self, length_m: float, height_m: float) -> None:
@@ -69,8 +71,8 @@ class Picker:
             start_m, end_m = (
                 np.array([SCAN_X_M, y_m, z_m]) for y_m in (side * length_m / 2, -side * length_m / 2)
             )
-            self._arm.move(facing(start_m, TOWARDS_ROW), TRAVEL_M_S)
-            self._arm.move(facing(end_m, TOWARDS_ROW), SCAN_M_S)
+            self._move(facing(start_m, TOWARDS_ROW), TRAVEL_M_S)
+            self._move(facing(end_m, TOWARDS_ROW), SCAN_M_S)
 
     def pick_all(self) -> Iterator[tuple[int, bool]]:
         """Yields each attempt's target and whether it was picked, until none is left to try."""
@@ -88,7 +90,7 @@ class Picker:
     def _choose(self) -> "Target | None":
         """Returns the nearest open target, or else one that has failed before."""
         filters = {"reachable": True, "max_attempts": MAX_ATTEMPTS - 1, "max_sway_m": MAX_SWAY_M, "limit": 1}
-        listed = patiently(lambda: self._client.targets(state=["open", "failed"], **filters))
+        listed = self._read(lambda: self._client.targets(state=["open", "failed"], **filters))
         return next(iter(listed["targets"]), None)
 
     def _pick(self, target: "Target") -> bool:
@@ -104,23 +106,38 @@ class Picker:
         if target["state"] == "missing" or target["sd_m"] > MAX_SD_M:
             return False
         nut_m, inwards = as_array(target["position_m"]), -as_array(target["clearest_direction"])
-        self._arm.move(facing(nut_m, inwards, GRIPPER_M), TRAVEL_M_S)
+        self._move(facing(nut_m, inwards, GRIPPER_M), TRAVEL_M_S)
         picked = self._arm.grip()
-        self._arm.move(facing(nut_m, inwards, LOOK_M), TRAVEL_M_S)
+        self._move(facing(nut_m, inwards, LOOK_M), TRAVEL_M_S)
         return picked
 
     def _look(self, target: "Target", direction: Floats, speed_m_s: float) -> "OneTarget":
         """Looks at a target along a direction. Returns it once the map has seen it from there, or cannot."""
-        self._arm.move(facing(as_array(target["position_m"]), direction, LOOK_M), speed_m_s)
+        self._move(facing(as_array(target["position_m"]), direction, LOOK_M), speed_m_s)
         stopped_s = self._client.daemon_time_s()
         while True:
             time.sleep(SETTLE_S / 3)
-            seen = patiently(lambda: self._client.target(target["id"], self._session_id))
+            seen = self._read(lambda: self._client.target(target["id"], self._session_id))
             if (
                 seen["last_seen_s"] > stopped_s + SETTLE_S
                 or self._client.daemon_time_s() > stopped_s + SIGHTING_WAIT_S
             ):
                 return seen
+
+    def _move(self, flange: Transform, speed_m_s: float) -> None:
+        self._arm.move(flange, speed_m_s)
+        self._flange = flange
+
+    def _read(self, ask: Callable[[], Reply]) -> Reply:
+        """Reads the map. A leaf in front of the lens stays there, so a blind camera backs away."""
+        for _ in range(MAX_BACK_OFFS):
+            try:
+                return patiently(ask, BLIND_PATIENCE_S)
+            except NoResult as fault:
+                if fault.code not in BLIND_FAULTS or not self._flange:
+                    break
+            self._move(self._flange @ Transform(translation_m=np.array([0, 0, -BACK_OFF_M])), LOOK_M_S)
+        return patiently(ask)
 
 
 def facing(point_m: Floats, direction: Floats, short_by_m: float = 0.0) -> Transform:
@@ -137,9 +154,9 @@ def as_array(vector: "Vector") -> Floats:
     return np.array([vector["x"], vector["y"], vector["z"]])
 
 
-def patiently(ask: Callable[[], Reply]) -> Reply:
+def patiently(ask: Callable[[], Reply], patience_s: float = PATIENCE_S) -> Reply:
     """Asks again, with the arm held still, while a fault may clear by itself."""
-    deadline_s = time.monotonic() + PATIENCE_S
+    deadline_s = time.monotonic() + patience_s
     while True:
         try:
             return ask()

@@ -211,3 +211,20 @@ def test_the_pick_loop_tries_each_reachable_nut_at_most_twice(mapped, monkeypatc
     picker = example["Picker"](Client(str(mapped.base_url)), Arm())
     assert list(picker.pick_all()) == [(2, True), (3, False), (3, False)]
     np.testing.assert_allclose(gripped_m, NUTS_M[[1, 2, 2]], atol=0.005)
+
+
+def test_the_pick_loop_backs_away_from_a_leaf_that_blinds_it(mapped, scene, monkeypatch):
+    example, places_m = runpy.run_path(str(PICK_LOOP)), []
+
+    class Arm:
+        def move(self, flange, speed_m_s):
+            places_m.append(flange.translation_m)
+            mapped.show(scene() * (len(places_m) > 1))
+
+        def grip(self):
+            return True
+
+    monkeypatch.setitem(example["Picker"].scan.__globals__, "SIGHTING_WAIT_S", -1)
+    assert next(example["Picker"](Client(str(mapped.base_url)), Arm()).pick_all()) == (2, True)
+    ranges_m = np.linalg.norm(places_m[:2] - NUTS_M[1], axis=1)
+    assert ranges_m[1] - ranges_m[0] == pytest.approx(example["BACK_OFF_M"], abs=0.001)
