@@ -30,6 +30,7 @@ from walnut_training.nets.weights import find_weights, load_weights
 from walnut_training.train.teacher_labels import torch_detector
 
 LABELS_FOLDER = "labels"
+TILES_A_LINE = 10  # A log file gets lines in place of the progress bar.
 ACCURATE_MODEL, FAST_MODEL = PI_MODELS
 
 
@@ -109,9 +110,11 @@ def _votes(voters: Voters, tiles: Sequence[TileEntry], run: Path) -> list[NDArra
             progress_bar(len(tiles), "labelling", "tile", initial=len(tiles) - len(waiting)) as bar,
             closing(in_order(vote, waiting, tiles_at_once)) as futures,
         ):
-            for future in futures:
+            for done, future in enumerate(futures, 1):
                 future.result()
                 bar.update()
+                if bar.disable and done % TILES_A_LINE == 0:
+                    print(f"labelled {done}/{len(waiting)}", flush=True)
     finally:
         torch.set_num_threads(threads)
     return [np.load(file) for file in files.values()]
