@@ -29,8 +29,8 @@ def decode(offsets: Tensor, prior: Tensor) -> Tensor:
 def alpha_ciou(a: Tensor, b: Tensor, alpha: float) -> tuple[Tensor, Tensor]:
     """For corner boxes: 1 - IoU^alpha + (distance² / diagonal²)^alpha + (beta v)^alpha, and the IoU."""
     size_a, size_b = a[..., 2:] - a[..., :2], b[..., 2:] - b[..., :2]
-    shared = (torch.minimum(a[..., 2:], b[..., 2:]) - torch.maximum(a[..., :2], b[..., :2])).relu().prod(-1)
-    iou = shared / (size_a.prod(-1) + size_b.prod(-1) - shared + EPSILON)
+    shared = _area((torch.minimum(a[..., 2:], b[..., 2:]) - torch.maximum(a[..., :2], b[..., :2])).relu())
+    iou = shared / (_area(size_a) + _area(size_b) - shared + EPSILON)
     hull = torch.maximum(a[..., 2:], b[..., 2:]) - torch.minimum(a[..., :2], b[..., :2])
     apart = (a[..., :2] + a[..., 2:] - b[..., :2] - b[..., 2:]) / 2
     distance = apart.square().sum(-1) / (hull.square().sum(-1) + EPSILON)
@@ -38,6 +38,11 @@ def alpha_ciou(a: Tensor, b: Tensor, alpha: float) -> tuple[Tensor, Tensor]:
     v = (2 / math.pi * (shape_a - shape_b)) ** 2
     beta = (v / (1 - iou + v + EPSILON)).detach()
     return 1 - iou**alpha + distance**alpha + (beta * v) ** alpha, iou
+
+
+def _area(sides: Tensor) -> Tensor:
+    # The backward pass of `prod` waits for the GPU, which a CUDA graph cannot do.
+    return sides[..., 0] * sides[..., 1]
 
 
 def rows_at(outputs: Tensor, slot: Tensor) -> Tensor:
