@@ -3,7 +3,8 @@
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from walnut_edge.detect.detector import Detections, Detector
+    from walnut_edge.detect.detections import Detections
+    from walnut_edge.detect.detector import Detector
 
 __all__ = ["Detections", "Detector"]
 

@@ -23,8 +23,6 @@ from walnut_edge.detect.shipped import DEFAULT_MODEL, find_model
 from walnut_edge.errors import WalnutError
 from walnut_edge.images import as_bgr
 
-__all__ = ["Detections", "Detector", "Timings"]
-
 COARSE_SHRINK: Final = 5  # The coarse pass sees a 640 px frame at 128 px, for a twenty-fifth of the work.
 NEAR_SHARE: Final = 0.7  # It reports fruit from this share of the largest size that the model is for.
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from walnut_edge.common.files import write_whole
-from walnut_edge.detect.detector import Detections
+from walnut_edge.detect.detections import Detections
 from walnut_edge.detect.letterbox import letterbox
 from walnut_edge.images import ImageError
 

@@ -16,7 +16,7 @@ from pydantic_core import to_json
 
 from walnut_edge.common.files import write_whole
 from walnut_edge.detect.contract import ModelInfo
-from walnut_edge.detect.detector import Detections
+from walnut_edge.detect.detections import Detections
 from walnut_edge.detect.results import printable
 from walnut_edge.errors import WalnutError
 from walnut_edge.images import relative_paths
