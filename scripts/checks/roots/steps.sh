@@ -53,6 +53,7 @@ installing() {
     (umask 077 && passes setup)
     cat /tmp/out
     said '^PASS'
+    said '^| original .* kept'
     has python3-picamera2 0.3.31-1
     has rpicam-apps-lite 1.7.0
     fails has libcamera0.4 0.4.0
@@ -65,10 +66,11 @@ installing() {
     echo "ok: installed with no camera, on apt's NumPy; $(systemd-analyze security walnut-edge | tail -n 1)"
 
     echo '# mine' | tee -a $config >/etc/walnut-edge/camera.yaml
-    sha256sum /etc/walnut-edge/* >/tmp/sums
+    find /etc/walnut-edge -type f -exec sha256sum {} + >/tmp/sums
     passes setup
+    said 'tuned already'
     [[ $(releases) == 1 ]]
-    echo "ok: a second run builds nothing"
+    echo "ok: a second run builds and times nothing"
 }
 
 upgrading() {
