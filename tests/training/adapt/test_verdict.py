@@ -10,7 +10,7 @@ from walnut_edge import Detector
 from walnut_training.adapt.adapt_data import AdaptData
 from walnut_training.adapt.comparison import Comparison, HeldOutScore, score
 from walnut_training.adapt.threshold import adapted_thresholds
-from walnut_training.adapt.verdict import verdict
+from walnut_training.adapt.verdict import is_no_better, verdict
 from walnut_training.data.dataset import Split
 from walnut_training.data.example import Example
 from walnut_training.scoring.evaluate import evaluate
@@ -44,6 +44,12 @@ def test_agreement_is_never_called_f1_or_a_better_model():
     words = verdict(Comparison(found_of_ten([5] * 8), found_of_ten([9] * 8), by_teacher=True))
     assert "agrees with the teacher better" in words
     assert "F1" not in words and "is better" not in words
+
+
+def test_the_warning_goes_by_the_comparison_that_can_tell():
+    unclear = Comparison(found_of_ten([9]), found_of_ten([5]))
+    better = Comparison(found_of_ten([5] * 8), found_of_ten([9] * 8), by_teacher=True)
+    assert is_no_better([unclear]) and not is_no_better([unclear, better])
 
 
 def two_models(pictures, rng):

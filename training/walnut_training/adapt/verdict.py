@@ -1,5 +1,6 @@
 """Says in words and tables whether adapting helped, claiming no more than the held-out pictures show."""
 
+from collections.abc import Sequence
 from typing import Literal
 
 from walnut_edge.common.text_table import table
@@ -8,6 +9,7 @@ from walnut_training.scoring.significance import SIGNIFICANCE, f1_interval, gain
 
 NEGLIGIBLE_GAIN = 3.0  # points of F1
 MIN_PHOTOGRAPHS = 6  # Fewer can never show a difference, so they cannot show that there is none either.
+MIN_FRUIT = 10
 
 Outcome = Literal["better", "worse", "no better", "too few"]
 
@@ -20,6 +22,16 @@ def outcome(comparison: Comparison) -> Outcome:
     if (low > 0 or high < 0) and p_value(before, after) < SIGNIFICANCE:
         return "better" if low > 0 else "worse"
     return "no better" if high < NEGLIGIBLE_GAIN else "too few"
+
+
+def is_no_better(comparisons: Sequence[Comparison]) -> bool:
+    """Goes by the first comparison that can tell, or else by the first that has more than a few fruit."""
+    for comparison in comparisons:
+        if (found := outcome(comparison)) != "too few":
+            return found != "better"
+    return next(
+        (each.f1_gain <= 0 for each in comparisons if each.after.tally.fruit.sum() >= MIN_FRUIT), False
+    )
 
 
 def verdict(comparison: Comparison) -> str:

@@ -49,7 +49,7 @@ def run(args: argparse.Namespace) -> int:
     from walnut_training.adapt.fine_tune import TrainSettings
     from walnut_training.adapt.labelling import TeacherSettings
     from walnut_training.adapt.run import adapt
-    from walnut_training.adapt.verdict import outcome, report
+    from walnut_training.adapt.verdict import is_no_better, report
 
     teacher = None if args.labelled_only else TeacherSettings(args.teacher, args.backbone, args.tiles)
     settings = TrainSettings(
@@ -64,9 +64,6 @@ def run(args: argparse.Namespace) -> int:
     if result.to_review:
         folder = shlex.quote(printable(result.to_review))
         print(f"To improve it, check some tiles and then adapt again:  walnut review {folder}")
-    deciding = next(
-        (each for each in result.comparisons if outcome(each) != "too few"), result.comparisons[0]
-    )
-    if deciding.f1_gain <= 0 or outcome(deciding) == "no better":
+    if is_no_better(result.comparisons):
         complain(f"it is no better than {result.start} here: check the labels, or add more photographs")
     return 0
