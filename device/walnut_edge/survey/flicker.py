@@ -14,39 +14,53 @@ from walnut_edge.survey.views import Floats, Indices
 
 _MIN_DETAIL: Final = 0.6  # A view with less than this of the finest view's detail has no vote.
 _MARGIN: Final = 0.7  # in nut diameters. Nor has a view at whose edge the nut lies.
+# A nut that this share of its views find adds one to the count, and a rarer one adds less in proportion.
+# It is below 1 because a view also loses nuts to blur and compression.
+_SURE_RATE: Final = 0.75
 _RARE: Final = ((1, 2), (2, 5))  # Seen so few times in at least so many chances, a nut may be false.
 _CONFIRMED_LENGTHS: Final = (3, 4)
 _MIN_CONFIRMED: Final = 10
 
 
 def steady_tracks(scene: Scene, flat: bool) -> NDArray[np.bool_]:
-    """Returns which tracks count.
+    """Returns which tracks count. They are never fewer than one sound view has.
 
-    Without parallax, every view has the same chance to find a nut. Those found most often count, and as
-    many as one view finds on average. With parallax, a leaf may hide a nut from most views, so all count,
-    except that those seen rarely in many chances are thinned by their scores.
+    Without parallax, every view has the same chance to find a nut, so those found most often count. With
+    parallax, a leaf may hide a nut from most views, so all count but some of those that are seen rarely.
     """
     tracks = scene.tracks
     if not tracks.count:
         return np.empty(0, bool)
-    scores = np.concatenate([view.nuts["score"] for view in scene.views])
-    mean_scores = tracks.mean(scores)
+    mean_scores = tracks.mean(np.concatenate([view.nuts["score"] for view in scene.views]))
     hits, chances = _votes(scene)
     if flat:
         rates = hits / chances
-        # A total below one photograph's own count would be plainly wrong.
-        fullest = max((len(view.nuts) for view in scene.views if view.time_s is None), default=0)
-        return _best(np.lexsort((-mean_scores, -rates)), max(int(rates.sum() + 0.5), fullest))
-    steady, lengths = np.ones(tracks.count, bool), np.bincount(tracks.track)
+        count = int(np.minimum(rates / _SURE_RATE, 1).sum() + 0.5)
+        steady = _best(np.lexsort((-mean_scores, -rates)), count)
+    else:
+        steady = _thin_rare(np.bincount(tracks.track), chances, mean_scores)
+    # A total below one picture's own count would be plainly wrong, so that picture makes up the difference.
+    sound = (tracks.of_view(index) for index, view in enumerate(scene.views) if not view.blind)
+    fullest = np.unique(max(sound, key=len, default=np.empty(0, np.intp)))
+    dropped = fullest[~steady[fullest]]
+    steady[dropped] = _best((-mean_scores[dropped]).argsort(kind="stable"), len(fullest) - int(steady.sum()))
+    return steady
+
+
+def _thin_rare(lengths: Indices, chances: Floats, scores: Floats) -> NDArray[np.bool_]:
+    """Returns which tracks are left when those seen rarely in many chances are thinned by their scores."""
+    steady = np.ones(len(lengths), bool)
     # Nuts that were seen a little more often show how real ones score when they are hard to see.
     confirmed = np.isin(lengths, _CONFIRMED_LENGTHS)
     if confirmed.sum() < _MIN_CONFIRMED:
         confirmed = lengths >= min(_CONFIRMED_LENGTHS)
-    for length, min_chances in _RARE if confirmed.sum() >= _MIN_CONFIRMED else ():
+    if confirmed.sum() < _MIN_CONFIRMED:
+        return steady
+    for length, min_chances in _RARE:
         rare = np.flatnonzero((lengths == length) & (chances >= min_chances))
         # Half of the real ones reach their median, and few false ones do.
-        real = 2 * int((mean_scores[rare] >= np.median(mean_scores[confirmed])).sum())
-        steady[rare] = _best((-mean_scores[rare]).argsort(kind="stable"), real)
+        real = 2 * int((scores[rare] >= np.median(scores[confirmed])).sum())
+        steady[rare] = _best((-scores[rare]).argsort(kind="stable"), real)
     return steady
 
 

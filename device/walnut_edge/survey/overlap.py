@@ -74,11 +74,24 @@ def find_overlap(
     similarity = fit_similarity(source, target, 2 * _PLANE_TOLERANCE * step_px)
     if similarity is None or _coverage(first, second, source, similarity) < _MIN_COVERAGE:
         return None
-    homography, on_plane = cv2.findHomography(
-        as_xy(source), as_xy(target), cv2.RANSAC, _PLANE_TOLERANCE * step_px, maxIters=30
+    errors_px = np.hypot(
+        first.features["error_px"][features[0]] * abs(similarity.zoom_turn),
+        second.features["error_px"][features[1]],
     )
-    flat = homography is not None and on_plane.mean() >= _FLAT_SHARE
-    return Overlap(features, source, target, similarity, step_px, homography.astype(float) if flat else None)
+    plane = _fit_plane(source, target, errors_px, step_px)
+    return Overlap(features, source, target, similarity, step_px, plane)
+
+
+def _fit_plane(source: Points, target: Points, errors_px: Floats, step_px: float) -> Floats | None:
+    """Returns the homography that explains nearly all the matches, if there is one."""
+    tolerance_px = _PLANE_TOLERANCE * step_px
+    homography, _ = cv2.findHomography(as_xy(source), as_xy(target), cv2.RANSAC, tolerance_px, maxIters=30)
+    if homography is None:
+        return None
+    # A feature from a coarse level is placed less exactly, and that is no parallax.
+    misses_px = np.abs(project(homography.astype(float), source) - target)
+    on_plane = misses_px < _PLANE_TOLERANCE * np.maximum(step_px, errors_px)
+    return homography.astype(float) if on_plane.mean() >= _FLAT_SHARE else None
 
 
 def fit_similarity(source: Points, target: Points, tolerance_px: float) -> Similarity | None:

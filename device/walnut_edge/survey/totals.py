@@ -144,6 +144,7 @@ class Totaller:
         self._truncated = {row.path for row in counts.photographs if row.truncated}
         self._warned = {video.path for video in counts.census.videos if video.warning}
         self._unrelated = {each.path: each.reason for each in counts.census.unrelated}
+        self._own_counts = {row.path: row.count for row in counts.photographs if not row.blind}
         self._nuts_in = defaultdict(list)
         for index, nut in enumerate(counts.nuts):
             for seen in nut.sightings:
@@ -182,6 +183,9 @@ class Totaller:
         ):
             if number := len(flawed.intersection(paths)):
                 row = row.with_note(f"{number} of {plural(len(paths), 'file')} {words}")
+        fullest = max((self._own_counts.get(path, 0) for path in paths), default=0)
+        if row.total and row.total.at_most < fullest:
+            row = row.with_note(f"one photograph has {fullest:,} boxes, but others do not confirm them all")
         return row.with_note(f"not related: {self._unrelated[group]}") if group in self._unrelated else row
 
     def _area_row(self, place: PlacedArea) -> TotalRow:

@@ -11,6 +11,7 @@ from walnut_edge.detect.detections import Detections
 from walnut_edge.survey.camera_tags import CameraTags
 from walnut_edge.survey.census import Census, GroundCircle, Group, Total, VideoCount
 from walnut_edge.survey.gps import GpsPosition, from_metres, to_metres
+from walnut_edge.survey.overlap import find_overlap
 from walnut_edge.survey.relate import take_census
 from walnut_edge.survey.views import describe, encode_views, load_views
 from walnut_edge.synthetic.canopy import Canopy, look_at
@@ -68,15 +69,44 @@ def test_cuts_in_any_order_turn_and_scale_count_each_nut_once(seed):
     assert all(nut.position is None for nut in census.nuts)
 
 
-def test_flickering_boxes_count_as_often_as_one_photograph_finds_them():
-    rng = np.random.default_rng(1)
-    steady, doubtful = NUTS[::2], NUTS[1::2]
+@pytest.mark.parametrize("time_s", [None, 0.0])
+def test_boxes_that_each_come_up_once_do_not_pile_up(time_s):
     corners = [(300 + x, 200 + y) for x in (0, 1, 2) for y in (0, 1, 2)]
-    views = [cut(corner, np.vstack([steady, doubtful[rng.random(48) < 0.3]])) for corner in corners]
-    frames = [replace(view, time_s=0.0, path="still.mp4") for view in views]
-    counts = [len(view.nuts) for view in views]
-    assert take_census(frames).total().at_least == pytest.approx(np.mean(counts), abs=1)
-    assert take_census(views).total().at_least == max(counts)
+    inside = NUTS[((NUTS > (330, 230)) & (NUTS < (870, 570))).all(axis=1)]
+    steady, doubtful = inside[9:], inside[:9]
+    views = [cut(corner, np.vstack([steady, doubtful[i]])) for i, corner in enumerate(corners)]
+    assert take_census([replace(view, time_s=time_s) for view in views]).total().at_least == len(steady) + 1
+
+
+def test_a_nut_that_three_views_in_four_find_counts_whole():
+    inside = NUTS[((NUTS > (330, 230)) & (NUTS < (870, 570))).all(axis=1)]
+    views = [cut((300 + i, 200), np.delete(inside, np.s_[i::4], axis=0)) for i in range(4)]
+    assert take_census(views).total().at_least == len(inside)
+
+
+@pytest.mark.parametrize("time_s", [None, 0.0])
+def test_a_total_is_never_below_one_sound_pictures_own_count(time_s):
+    full, empty = (replace(cut((x, 0), nuts), time_s=time_s) for x, nuts in ((0, NUTS), (9, NUTS[:0])))
+    assert take_census([full, empty]).total() == Total(24, 24)
+    assert take_census([replace(full, blind=True), empty]).total().at_most < 24
+
+
+def test_thinning_with_parallax_keeps_the_fullest_pictures_count():
+    canopy, camera = Canopy.orchard(3, 4, 4), PinholeCamera(800, 600, 800)
+    poses = [look_at((x, 2, 10), (x, 2, 9), (1, 0, 0)) for x in (1.2, 1.7, 2.2, 2.7)]
+    views = [rendered(canopy, pose, camera, str(i))[0] for i, pose in enumerate(poses)]
+    faint = views[1].nuts[np.zeros(60, int)]
+    faint["point"] = np.random.default_rng(0).uniform(-150, 150, (60, 2)) @ (1, 1j)
+    faint["score"] = 0.4
+    views[1] = replace(views[1], nuts=np.concatenate([views[1].nuts, faint]))
+    assert take_census(views).total().at_least == len(views[1].nuts)
+
+
+def test_coarse_features_of_small_cuts_do_not_pass_for_parallax():
+    bgr = cv2.resize(texture(3, 600, 400), (1200, 800))
+    turned = np.rot90(cv2.resize(bgr[100:600, 200:900], None, fx=0.87, fy=0.87))
+    overlap = find_overlap(view_of(bgr[:500, :700], [], "a"), view_of(turned, [], "b"))
+    assert overlap.homography is not None
 
 
 def test_unrelated_photographs_are_named_and_not_added():

@@ -128,6 +128,17 @@ def test_a_covered_tree_with_no_nuts_is_zero_and_an_uncovered_one_is_unknown(tot
     assert column(total(flight(blind=[3]), TREES))["T3"] == ""
 
 
+def test_a_folder_below_its_photographs_own_count_says_why(total):
+    nuts = (Nut((Sighting("a/0.jpg", 1, 1, 1),)),) * 5 + (Nut((Sighting("b/0.jpg", 1, 1, 1),)),) * 2
+    rows = [photograph("a/0.jpg", 5), photograph("b/0.jpg", 3)]
+    notes = column(total(Counts(rows, Census((Group(("a/0.jpg", "b/0.jpg"), nuts),)))), "note")
+    assert notes == {
+        "all": "",
+        "a": "",
+        "b": "one photograph has 3 boxes, but others do not confirm them all",
+    }
+
+
 def test_rows_and_blocks_share_their_nuts_with_trees(total):
     others = collection(
         feature("LineString", degrees((0, 0), (8, 0)), Name="near"),
