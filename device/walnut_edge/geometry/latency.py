@@ -118,15 +118,30 @@ class LatencyEstimator:
         points_m = _longest_tracks(frames)
         if points_m is None:
             return None
+        times_s = np.array([frame.time_s for frame in frames])
+        # To a track that saw only steady motion, all latencies are alike, and noise would choose among them.
+        spans_s = [times_s[seen][[0, -1]] - pose_times_s[0] for seen in points_m.any(axis=2).T]
+        telling = [_changes_speed(self._part_of(path, *span_s)) for span_s in spans_s]
+        if not any(telling):
+            return None
         # Reading the path at its nearest step adds a jitter of 3 ms, which averages out.
-        exposures_s = np.array([frame.time_s for frame in frames]) - CANDIDATES_S[:, None]
+        exposures_s = times_s - CANDIDATES_S[:, None]
         steps = np.rint((exposures_s - pose_times_s[0]) / PATH_STEP_S).astype(np.intp).clip(0, len(path) - 1)
         flanges = rotation_matrices(path[:, 3:])
         rotations, origins_m = (
             flanges @ self._mount.rotation,
             path[:, :3] + flanges @ self._mount.translation_m,
         )
-        return _ray_costs(rotations[steps], origins_m[steps], points_m)
+        return _ray_costs(rotations[steps], origins_m[steps], points_m[:, telling])
+
+    def _part_of(self, path: Floats, first_s: float, last_s: float) -> Floats:
+        """Returns the part of a path that the frames between these times, from its start, probably show."""
+        mean_s, sd_s = self.latency.mean_s, self.latency.sd_s
+        first, last = (
+            max(round(time_s / PATH_STEP_S), 0)
+            for time_s in (first_s - mean_s - sd_s, last_s - mean_s + sd_s)
+        )
+        return path[first:last]
 
 
 def _moments(costs: Floats, prior: Floats | float) -> tuple[float, float]:
@@ -151,7 +166,7 @@ def _smooth_path(times_s: Floats, values: Floats) -> Floats:
 def _changes_speed(path: Floats) -> bool:
     """Says whether the view's speed changed. A quaternion changes as fast as a point 0.5 m away moves."""
     stride = round(0.3 / PATH_STEP_S)
-    rates = np.diff(path[::stride], axis=0) / (stride * PATH_STEP_S)
+    rates = (path[stride:] - path[:-stride]) / (stride * PATH_STEP_S)
     return len(rates) > 1 and bool(np.ptp(rates, axis=0).max() > MIN_SPEED_CHANGE_M_S)
 
 

@@ -1,14 +1,16 @@
 """Gives each frame the pose at its exposure, and keeps the map of targets from them.
 
 One lock guards it all, and nothing here reads a clock, so the order of the inputs decides the map.
+Poses and polls come through an event loop, so they do not wait for that lock while a frame holds it.
 """
 
 import math
 import threading
 import time
 from collections import Counter, deque
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Literal
 
@@ -32,6 +34,8 @@ MAX_WAIT_S, MAX_WAITING = 5.0, 600
 # A backlog is worked off this many frames at a time, so that no frame's result is held up for long.
 MAX_FRAMES_AT_ONCE = 8
 MAX_MOTION_WINDOW_S = 0.25
+# After a snapshot has been asked for, this many frames each leave one ready.
+READY_FRAMES = 30
 # A fruit should have been found only if it spans this many pixels, and is this many radii inside the frame.
 MIN_EXPECTED_PX, EDGE_RADII = 16, 1.3
 
@@ -94,19 +98,28 @@ class Mapper:
         self._outcomes: Counter[FrameOutcome] = Counter()
         self._last_outcome: FrameOutcome | None = None
         self._snapshot: MapSnapshot | None = None
+        self._frames_unread = READY_FRAMES
+        self._arrived: deque[PoseBatch] = deque()  # Whoever next holds the lock adds these to the poses.
+        self.posed_until_s = -math.inf  # how far the poses reached when the last frame came
 
     def apply(self, given: MapInput) -> TargetTable:
         """Takes one input. Returns the targets that a `Report` or `Clear` concerned, and otherwise none."""
-        with self._lock:
+        concerned = np.empty(0, TARGET)
+        if isinstance(given, PoseBatch):
+            self._arrived.append(given)
+            if self._lock.acquire(blocking=False):
+                try:
+                    self._add_arrived_poses()
+                finally:
+                    self._lock.release()
+            return concerned
+        with self._locked():
             if self.journal:
                 self.journal(given)
-            concerned = np.empty(0, TARGET)
             match given:
-                case PoseBatch():
-                    self._poses.add(given.poses)
-                    return concerned
                 case FrameBoxes():
                     self._add_frame(given)
+                    self._frames_unread += 1
                 case Report():
                     concerned = self._map.store.report(
                         given.target_id, State[given.state.upper()], given.time_s
@@ -115,34 +128,55 @@ class Mapper:
                     concerned = self._map.listed()
                     self._map.clear()
                     self._cleared_s, self._disagreed_for_s = given.time_s, 0.0
-            self._snapshot = None
+            self._snapshot = self._take_snapshot() if self._frames_unread < READY_FRAMES else None
             return concerned
 
     def snapshot(self) -> MapSnapshot:
-        with self._lock:
-            if not self._snapshot:
-                time_s, pose = (self._camera.time_s, self._camera.pose) if self._camera else (None, None)
-                self._snapshot = MapSnapshot(
-                    self._map.listed(),
-                    time_s,
-                    pose,
-                    self._disagreed_for_s,
-                    self._map.moves,
-                    self.settings.reach,
-                )
+        """Returns the map as the last finished input left it."""
+        self._frames_unread = 0
+        if ready := self._snapshot:
+            return ready
+        with self._locked():
+            self._snapshot = self._take_snapshot()
             return self._snapshot
 
     def pose_status(self) -> PoseStatus:
-        with self._lock:
+        with self._locked():
             return PoseStatus(
                 self._poses.newest, self._timing.latency, dict(self._outcomes), self._last_outcome
             )
 
     def flange_at(self, time_s: float) -> FittedPose | NoPose:
-        with self._lock:
+        with self._locked():
             return self._poses.at(time_s)
 
+    def flange_known_at(self, time_s: float) -> Transform | None:
+        """Returns the flange's pose if it was known when the last frame came, as it is in a replay too."""
+        fitted = self.flange_at(time_s) if time_s <= self.posed_until_s else None
+        return fitted.flange if isinstance(fitted, FittedPose) else None
+
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
+        with self._lock:
+            self._add_arrived_poses()
+            yield
+
+    def _add_arrived_poses(self) -> None:
+        while self._arrived:
+            batch = self._arrived.popleft()
+            if self.journal:
+                self.journal(batch)
+            self._poses.add(batch.poses)
+
+    def _take_snapshot(self) -> MapSnapshot:
+        time_s, pose = (self._camera.time_s, self._camera.pose) if self._camera else (None, None)
+        return MapSnapshot(
+            self._map.listed(), time_s, pose, self._disagreed_for_s, self._map.moves, self.settings.reach
+        )
+
     def _add_frame(self, frame: FrameBoxes) -> None:
+        newest = self._poses.newest
+        self.posed_until_s = newest.time_s - SMOOTHING_S if newest else -math.inf
         # A picture that the source repeats has its first time, and shows nothing new.
         if not self._lens or frame.time_s <= self._newest_frame_s:
             return
@@ -150,12 +184,10 @@ class Mapper:
         if frame.exposure_timed != self._timing.exposure_timed:
             self._timing = LatencyEstimator(frame.exposure_timed, self._mount)
         self._waiting.append(frame)
-        newest = self._poses.newest
-        posed_until_s = newest.time_s - SMOOTHING_S if newest else -math.inf
         tried = 0
         while self._waiting and tried < MAX_FRAMES_AT_ONCE:
             exposure_s = self._waiting[0].time_s - self._timing.latency.mean_s
-            if exposure_s > posed_until_s and frame.time_s - exposure_s < MAX_WAIT_S:
+            if exposure_s > self.posed_until_s and frame.time_s - exposure_s < MAX_WAIT_S:
                 break
             waited = self._waiting.popleft()
             if exposure_s > self._cleared_s:
@@ -173,22 +205,39 @@ class Mapper:
         self._timing.add_frame(
             frame.time_s, frame.track_ids[whole], cones.axes[whole] * ranges_m[:, None], self._poses
         )
+        camera = self._camera_at(exposure_s, fitted, latency)
+        if not camera:
+            return "pose_jumped"
+        if self._camera and exposure_s < self._camera.time_s + 1e-3:
+            # A new estimate of the latency must not make time run backwards.
+            camera = replace(camera, time_s=self._camera.time_s + 1e-3)
+        sightings, in_view = (
+            Sightings.in_base_frame(frame, camera.pose),
+            partial(_in_view, frame, lens, camera.pose),
+        )
+        verdict = self._map.update(sightings, camera, in_view, partial(self._pose_again, frame))
+        self._timing.add_slip(verdict.slip_m, verdict.sweep_m_s)
+        if not verdict.agrees:
+            self._disagreed_for_s = camera.time_s - self._camera.time_s if self._camera else 0.0
+            return "disagreed"
+        self._camera, self._disagreed_for_s = camera, 0.0
+        return "mapped"
+
+    def _camera_at(
+        self, exposure_s: float, fitted: FittedPose | NoPose, latency: Latency
+    ) -> CameraState | None:
         # If the frame may have been exposed much earlier or later, the motion of all that time counts.
         window_s = min(3 * math.sqrt(latency.frame_variance_s2), MAX_MOTION_WINDOW_S)
         motion = self._poses.at(exposure_s, window_s) if window_s > SMOOTHING_S else fitted
         if isinstance(fitted, NoPose) or isinstance(motion, NoPose):
-            return "pose_jumped"
-        # A new estimate of the latency must not make time run backwards.
-        time_s = max(exposure_s, self._camera.time_s + 1e-3) if self._camera else exposure_s
-        camera = CameraState.on_flange(time_s, fitted, motion, self._mount, latency, self.settings)
-        sightings = Sightings.in_base_frame(frame, camera.pose)
-        verdict = self._map.update(sightings, camera, partial(_in_view, frame, lens, camera.pose))
-        self._timing.add_slip(verdict.slip_m, verdict.sweep_m_s)
-        if not verdict.agrees:
-            self._disagreed_for_s = time_s - self._camera.time_s if self._camera else 0.0
-            return "disagreed"
-        self._camera, self._disagreed_for_s = camera, 0.0
-        return "mapped"
+            return None
+        return CameraState.on_flange(exposure_s, fitted, motion, self._mount, latency, self.settings)
+
+    def _pose_again(self, frame: FrameBoxes) -> tuple[Sightings, CameraState] | None:
+        latency = self._timing.latency
+        exposure_s = frame.time_s - latency.mean_s
+        camera = self._camera_at(exposure_s, self._poses.at(exposure_s), latency)
+        return (Sightings.in_base_frame(frame, camera.pose), camera) if camera else None
 
 
 def _in_view(

@@ -12,6 +12,7 @@ import numpy as np
 
 from walnut_edge.geometry import viewpoints
 from walnut_edge.geometry.agreement import AgreementCheck, Verdict
+from walnut_edge.geometry.early_frames import EarlyFrames, PoseAgain
 from walnut_edge.geometry.settings import LocateSettings
 from walnut_edge.geometry.sightings import (
     CameraState,
@@ -53,7 +54,7 @@ FIT_EVERY_S, RECOGNISE_EVERY_S = 0.09, 0.25
 SWAY_MEMORY_S = 3.0
 ABSENCE_STEP_S, GOLDEN_RATIO = 0.12, (1 + math.sqrt(5)) / 2
 # When the latency's deviation has shrunk this many times, targets out of view are fitted again, in batches.
-REFIT_RATIO, MAX_REFITS = 2.5, 50
+REFIT_RATIO, MAX_REFITS, REFIT_STEPS = 2.5, 50, 4
 # Further than this from every known viewpoint, a leaf may hide a fruit, so its absence counts for less.
 FAMILIAR, UNFAMILIAR_RATE = 0.15, 0.3
 # A sphere that is this many times larger or smaller than the usual fruit is not one, or has wrong poses.
@@ -76,7 +77,7 @@ class TargetMap:
 
     def clear(self) -> None:
         self.store.clear()
-        self._agreement = AgreementCheck()
+        self._agreement, self._early = AgreementCheck(), EarlyFrames()
         self._usual_swing_m2 = 0.0  # of the fruit that were last watched for a whole swing
 
     def listed(self) -> TargetTable:
@@ -88,11 +89,14 @@ class TargetMap:
         targets["covariance_m2"][:, :3, :3] += self._agreement.drift_sd_m**2 * np.eye(3)
         return targets
 
-    def update(self, sightings: Sightings, camera: CameraState, in_view: InView) -> Verdict:
+    def update(
+        self, sightings: Sightings, camera: CameraState, in_view: InView, pose_again: PoseAgain
+    ) -> Verdict:
         """Takes one frame. If that disagrees with the map, the map learns nothing from it."""
         duration_s = min(max(camera.time_s - self._time_s, 1e-3), MAX_FRAME_S)
         self._time_s = camera.time_s
         self._expire_tentative()
+        self._refit(self._early.pool_again(self.store, camera.latency.sd_s), camera)
         expected = self._expect(sightings, camera, max(RECENT_S, 2.5 * duration_s))
         tracked = pair_by_track(expected, sightings)
         on_the_tree = expected.targets["reported"] != State.PICKED
@@ -133,6 +137,7 @@ class TargetMap:
         rows = np.concatenate([expected.rows[pairs.targets], new_rows])
         boxes = np.concatenate([pairs.boxes, new_boxes])
         newest = self._pool(rows, sightings, boxes, camera, duration_s)
+        self._early.add(rows, boxes, camera, duration_s, pose_again)
         if len(new_rows) or camera.time_s - self._fitted_s >= FIT_EVERY_S:
             self._fit(rows, newest, sightings.bearings[boxes], camera)
         self._settle_identities(expected, camera)
@@ -267,12 +272,8 @@ class TargetMap:
         """Adds each box to its target's viewpoints. Returns which viewpoint took each."""
         if not len(rows):
             return rows
-        centres_m, origin_m = self.store.table["sphere_m"][rows, :3], camera.pose.translation_m
-        additions = viewpoints.summarise(sightings, boxes, centres_m - origin_m, camera, duration_s)
-        pooled = self.store.viewpoints[rows]
-        newest = viewpoints.pool(pooled, additions, centres_m, origin_m)
-        self.store.viewpoints[rows] = pooled
-        return newest
+        store, centres_m = self.store, self.store.table["sphere_m"][rows, :3]
+        return viewpoints.add_boxes(store.viewpoints, rows, centres_m, sightings, boxes, camera, duration_s)
 
     def _fit(self, rows: Indices, newest: Indices, bearings: Floats, camera: CameraState) -> None:
         """Fits the spheres of targets that were just seen, from these viewpoints and in these directions."""
@@ -304,10 +305,11 @@ class TargetMap:
 
     def _correct_for_latency(self, camera: CameraState) -> None:
         """Fits again some targets that left the view before the latency was known."""
-        rows = np.flatnonzero(self.store.table["latency_sd_s"] > REFIT_RATIO * camera.latency.sd_s)[
-            :MAX_REFITS
-        ]
-        for _ in range(3 if len(rows) else 0):
+        rows = np.flatnonzero(self.store.table["latency_sd_s"] > REFIT_RATIO * camera.latency.sd_s)
+        self._refit(rows[:MAX_REFITS], camera)
+
+    def _refit(self, rows: Indices, camera: CameraState) -> None:
+        for _ in range(REFIT_STEPS if len(rows) else 0):
             self._refine(rows, self.store.viewpoints[rows], camera)
 
     def _settle_identities(self, expected: Expected, camera: CameraState) -> None:
@@ -331,6 +333,7 @@ class TargetMap:
         table["claiming"][young] = found.claiming
         same = found.same.select(ready[found.same.boxes])
         for kept, dropped in zip(old[same.targets], young[same.boxes], strict=True):
+            self._early.join(kept, dropped, table["first_seen_s"][dropped])
             self.store.join(kept, dropped, camera.pose.translation_m)
         self.store.free(old[found.superseded])
         decided = ~found.undecided | (table["watched_s"][young] > UNDECIDED_S)
@@ -339,6 +342,7 @@ class TargetMap:
     def _begin_again(self, rows: Indices, sightings: Sightings, boxes: Indices, camera: CameraState) -> None:
         """Forgets what a move of the platform has made wrong. Only these rows, still in view, remain."""
         self.moves += 1
+        self._early = EarlyFrames()
         self._mapped_s = camera.time_s
         self.store.free(np.setdiff1d(np.arange(len(self.store.table)), rows))
         self._place_by_size(rows, sightings, boxes, camera)

@@ -199,10 +199,13 @@ def recognise(
     alone = _beats_rivals(costs, olds, SAME_FRUIT_MARGIN) & _beats_rivals(costs, youngs, SAME_FRUIT_MARGIN)
     least_costs = np.full(len(old), np.inf)
     np.minimum.at(least_costs, olds, costs)
-    undecided[youngs[(distances < OTHER_FRUIT) & (costs < least_costs[olds] + SAME_FRUIT_MARGIN)]] = True
-    claiming[youngs[fits & (costs == least_costs[olds])]] = True
-    same = Pairs(olds, youngs).select(fits & sure & alone)
     much_surer = old_m2[olds].sum(axis=1) > SUPERSEDED_RATIO**2 * young_m2[youngs].sum(axis=1)
+    # Where the doubt is the old target's own, more watching cannot settle it, so the young one does not wait.
+    provable = sure | gone | ~much_surer
+    likely = (distances < OTHER_FRUIT) & (costs < least_costs[olds] + SAME_FRUIT_MARGIN)
+    undecided[youngs[provable & likely]] = True
+    claiming[youngs[provable & fits & (costs == least_costs[olds])]] = True
+    same = Pairs(olds, youngs).select(fits & sure & alone)
     superseded[olds[fits & much_surer & (young["id"][youngs] > 0) & (spreads[:, 2] > 1) & ~gone]] = True
     superseded[same.targets] = False
     return Recognition(same, undecided, claiming, superseded)

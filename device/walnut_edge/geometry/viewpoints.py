@@ -32,6 +32,23 @@ FIELDS = 29
 BOX_JITTER = 0.025
 
 
+def add_boxes(
+    viewpoints: Floats,
+    rows: Indices,
+    centres_m: Floats,
+    sightings: Sightings,
+    boxes: Indices,
+    camera: CameraState,
+    duration_s: float,
+) -> Indices:
+    """Adds one box to each of these rows of `viewpoints`, in place. Returns which viewpoint took each."""
+    origin_m, pooled = camera.pose.translation_m, viewpoints[rows]
+    additions = summarise(sightings, boxes, centres_m - origin_m, camera, duration_s)
+    chosen = pool(pooled, additions, centres_m, origin_m)
+    viewpoints[rows] = pooled
+    return chosen
+
+
 def summarise(
     sightings: Sightings, boxes: Indices, offsets_m: Floats, camera: CameraState, duration_s: float
 ) -> Floats:

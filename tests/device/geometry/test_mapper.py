@@ -1,5 +1,6 @@
 """The map, on the boxes of perfect spheres. The base frame has x right, y down and z ahead."""
 
+import threading
 from dataclasses import replace
 
 import numpy as np
@@ -345,3 +346,44 @@ def test_projecting_undoes_back_projecting(model, coefficients):
     fields = LENS.calibration.model_dump() | {"distortion_model": model, "distortion_coefficients": matrix}
     lens, points_px = Lens(Calibration(**fields)), np.random.default_rng(0).uniform(0, SIZE_PX, (50, 2))
     np.testing.assert_allclose(lens.pixels(3 * lens.rays(points_px)), points_px, atol=0.05)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_nuts_passed_before_the_latency_was_known_are_placed_again(seed):
+    # The arm is already at speed when they come into view, and stops only in front of the last ones.
+    nuts_m = np.concatenate([np.add(NUTS_M, (0.6, 0, 0, 0)), np.add(NUTS_M, (1.6, 0, 0, 0))])
+    orchard = Orchard(nuts_m, seed, latency_s=0.15).go(1.6, 3.2).go(1.6, 2)
+    passed = orchard.targets["sphere_m"][:, 0] < 1
+    assert passed.sum() == 5 and np.linalg.norm(orchard.errors_m()[passed], axis=1).max() < 0.008
+    assert orchard.mapper.snapshot().sways_m.max() < 0.005
+    assert orchard.chi2().max() < CHI2_99
+    assert orchard.go(0.6, 2).go(0.6, 1).ids_are_one_to_one()
+
+
+def test_steady_motion_does_not_unsettle_a_known_latency():
+    nuts_m = np.concatenate([NUTS_M, np.add(NUTS_M, (1.3, 0, 0, 0))])
+    orchard = Orchard(nuts_m, latency_s=0.12).survey().go(0, 1).go(0, 1)
+    known = orchard.go(0.7, 2).go(0.7, 3).mapper.pose_status().latency
+    for x_m in (1.9, 0.7, 1.9, 0.7):  # Each turn is out of sight of all nuts.
+        latency = orchard.go(x_m, 3).mapper.pose_status().latency
+        assert (latency.mean_s, latency.sd_s) == (known.mean_s, known.sd_s)
+    assert known.mean_s == pytest.approx(0.12, abs=0.015)
+
+
+def test_poses_and_polls_do_not_wait_for_a_frame():
+    orchard = Orchard().survey()
+    mapper, before, seen = orchard.mapper, orchard.mapper.snapshot(), []
+    pose = Pose(orchard.time_s + 0.5, (0.1, 0, 0), (0, 0, 0, 1))
+
+    def interrupt(given):  # The journal is called with the lock held.
+        if isinstance(given, FrameBoxes):
+            other = threading.Thread(
+                target=lambda: seen.append((mapper.apply(PoseBatch((pose,), 0)), mapper.snapshot())[1])
+            )
+            other.start()
+            other.join(20)
+
+    mapper.journal = interrupt
+    orchard.go(None, 1 / FPS)
+    assert seen[0] is before and mapper.snapshot().time_s > before.time_s
+    assert mapper.pose_status().newest == pose
