@@ -1,6 +1,7 @@
 """The daemon's process: its socket, its signals, its watchdog, and the order of start-up and shutdown."""
 
 import errno
+import gc
 import logging
 import os
 import signal
@@ -51,8 +52,8 @@ def serve(config: Config, faults: FaultLog, tuned_model: Path | None = None) -> 
     with listen(config.access_settings()) as listener, ExitStack() as recording:
         # OpenCV's pool spins after each call, and would compete with the network's threads.
         cv2.setNumThreads(1)
-        # By default a request waits up to 5 ms for a busy thread to give up the interpreter.
-        sys.setswitchinterval(0.001)
+        # By default a request waits up to 5 ms, several times, for a busy thread to give up the interpreter.
+        sys.setswitchinterval(0.0003)
         keep_large_blocks_off_heap()
         if source:
             detector = Detector(tuned_model or config.model, config.threads)
@@ -118,6 +119,7 @@ class Server(uvicorn.Server):
         await super().startup(sockets)
         for listener in sockets or ():
             listener.listen(socket.SOMAXCONN)  # asyncio has cut the kernel's queue to one batch.
+        gc.freeze()  # Otherwise a full collection walks all that start-up made, and stops every thread.
         # Report ready even with no camera, because the API is how a technician learns of that fault.
         notify("READY=1")
 

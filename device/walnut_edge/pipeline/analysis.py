@@ -13,9 +13,10 @@ from walnut_edge.geometry.lens import Lens
 from walnut_edge.geometry.mapper import Mapper
 from walnut_edge.geometry.ranging import locate
 from walnut_edge.imaging.measure import allow_for_near_fruit, measure_quality
-from walnut_edge.imaging.quality import NEAR_FLAWS, FreezeDetector, check_quality
+from walnut_edge.imaging.quality import NEAR_FLAWS, check_quality
 from walnut_edge.pipeline.faults import Fault, FaultCode
 from walnut_edge.pipeline.map_feed import frame_boxes
+from walnut_edge.pipeline.resting_camera import ArmFreezeDetector
 from walnut_edge.pipeline.settings import AnalysisSettings
 from walnut_edge.pipeline.snapshot import FrameInfo, FrameResult, Snapshot
 from walnut_edge.track.tracker import Tracker
@@ -34,9 +35,11 @@ class FrameAnalyser:
         self._live = LiveDetector(detector, settings.max_age_ms)
         self._settings = settings
         self._tracker = Tracker(settings.locate.track_expiry_s)
-        self._freeze: FreezeDetector | None = None
+        self._freeze: ArmFreezeDetector | None = None
         if source.frozen_after_s and not settings.quality.noiseless_camera:
-            self._freeze = FreezeDetector(settings.quality.frozen_after_s or source.frozen_after_s)
+            self._freeze = ArmFreezeDetector(
+                settings.quality.frozen_after_s or source.frozen_after_s, self.mapper
+            )
         self._seq = 0
 
     def analyse(self, frame: Frame) -> Snapshot:
