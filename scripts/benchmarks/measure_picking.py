@@ -38,6 +38,7 @@ LENGTH_M, HEIGHT_M, NUTS_PER_M2 = 1.6, 0.6, 70
 MIN_VISIBLE = 0.5  # A nut counts if this much of it shows.
 CHI2_95 = 7.815  # with three degrees of freedom
 OUT_OF_VIEW_S, AUDITS_PER_S = 30, 5
+MAX_DELAY_S = 0.5  # from sending a frame to its arrival
 
 Columns = dict[str, list[float]]
 Sighting = tuple[float, int, int]  # the time, a target, and the nut whose box it had
@@ -69,14 +70,25 @@ def auditing(rig: Rig) -> Iterator[list[Sighting]]:
 
 
 def _nuts_by_track(rig: Rig) -> dict[int | None, int]:
-    result, nuts = rig.client.detections(), dict[int | None, int]()
-    view = min(list(rig.sent), key=lambda sent: abs(sent[0] - result["captured_monotonic_s"]))[1]
-    for detection in result["detections"] if len(view.ids) else ():
-        box = np.array([detection["box"][key] for key in ("x1", "y1", "x2", "y2")])
-        gaps_px = np.abs(view.boxes - box).sum(axis=1)
-        if gaps_px.min() < (box[2:] - box[:2]).sum() / 2:
-            nuts[detection["track_id"]] = int(view.ids[gaps_px.argmin()])
-    return nuts
+    result = rig.client.detections()
+    detections, arrived_s = result["detections"], result["captured_monotonic_s"]
+    views = [
+        view for sent_s, view in list(rig.sent) if 0 <= arrived_s - sent_s < MAX_DELAY_S and len(view.ids)
+    ]
+    if not (detections and views):
+        return {}
+    boxes = np.array([[each["box"][key] for key in ("x1", "y1", "x2", "y2")] for each in detections])
+    limits_px = (boxes[:, 2:] - boxes[:, :2]).sum(axis=1) / 2
+    # On a busy host a frame may arrive after the next was sent, so it is known by its boxes and not its time.
+    gaps_px, view = min(
+        ((np.abs(boxes[:, None] - view.boxes).sum(axis=2), view) for view in views),
+        key=lambda pair: np.minimum(pair[0].min(axis=1), limits_px).sum(),
+    )
+    return {
+        detection["track_id"]: int(view.ids[gaps.argmin()])
+        for detection, gaps, limit_px in zip(detections, gaps_px, limits_px, strict=True)
+        if gaps.min() < limit_px
+    }
 
 
 def _owners(sightings: list[Sighting]) -> dict[int, Counter[int]]:

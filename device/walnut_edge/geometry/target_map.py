@@ -30,6 +30,7 @@ from walnut_edge.geometry.targets import (
     NO_TRACK,
     SWING_S,
     TENTATIVE,
+    UNSEEN_SWING_M,
     State,
     TargetTable,
     assumed_swing_m2,
@@ -53,8 +54,10 @@ WORTH_LISTING_S = 0.8
 FIT_EVERY_S, RECOGNISE_EVERY_S = 0.09, 0.25
 SWAY_MEMORY_S = 3.0
 ABSENCE_STEP_S, GOLDEN_RATIO = 0.12, (1 + math.sqrt(5)) / 2
-# When the latency's deviation has shrunk this many times, targets out of view are fitted again, in batches.
+# When the latency's deviation has shrunk this many times, or the mean square swing has grown so,
+# targets out of view are fitted again, in batches.
 REFIT_RATIO, MAX_REFITS, REFIT_STEPS = 2.5, 50, 4
+SAME_WIND_S = 15.0  # A wind that is measured now is taken to have blown for this long.
 # Further than this from every known viewpoint, a leaf may hide a fruit, so its absence counts for less.
 FAMILIAR, UNFAMILIAR_RATE = 0.15, 0.3
 # A sphere that is this many times larger or smaller than the usual fruit is not one, or has wrong poses.
@@ -300,13 +303,19 @@ class TargetMap:
             pooled, table["sphere_m"][rows], sway_m2, camera.time_s, latency, self._settings
         )
         table["sphere_m"][rows], table["covariance_m2"][rows] = spheres.states_m, spheres.covariances_m2
-        table["latency_sd_s"][rows] = latency.sd_s
+        table["latency_sd_s"][rows], table["fitted_swing_m2"][rows] = latency.sd_s, sway_m2
         return spheres
 
-    def _correct_for_latency(self, camera: CameraState) -> None:
-        """Fits again some targets that left the view before the latency was known."""
-        rows = np.flatnonzero(self.store.table["latency_sd_s"] > REFIT_RATIO * camera.latency.sd_s)
-        self._refit(rows[:MAX_REFITS], camera)
+    def _refit_outdated(self, camera: CameraState) -> None:
+        """Fits again some targets that left the view before the latency or the wind was known."""
+        table = self.store.table
+        outdated = table["latency_sd_s"] > REFIT_RATIO * camera.latency.sd_s
+        rows = np.flatnonzero((table["id"] > 0) & (table["last_seen_s"] > camera.time_s - SAME_WIND_S))
+        swings_m2 = assumed_swing_m2(
+            table["swing_variance_m2"][rows], table["watched_s"][rows], self._usual_swing_m2
+        )
+        outdated[rows] |= swings_m2 > REFIT_RATIO * table["fitted_swing_m2"][rows] + UNSEEN_SWING_M**2
+        self._refit(np.flatnonzero(outdated)[:MAX_REFITS], camera)
 
     def _refit(self, rows: Indices, camera: CameraState) -> None:
         for _ in range(REFIT_STEPS if len(rows) else 0):
@@ -322,10 +331,11 @@ class TargetMap:
         if not (due or (seen & tentative & (counts == MIN_SIGHTINGS)).any()):
             return
         self._recognised_s = camera.time_s
-        self._correct_for_latency(camera)
+        self._refit_outdated(camera)
         # A fruit that this one frame missed is still a rival to its neighbours.
         lately = table["last_seen_s"][rows] > camera.time_s - TENTATIVE_EXPIRY_S
-        young = rows[lately & (table["reported"][rows] != State.PICKED)]
+        lately &= table["reported"][rows] != State.PICKED
+        young = rows[lately]
         unseen = ~seen & (table["id"][rows] > 0)
         old = rows[unseen]
         ready = (table["last_seen_s"][young] == camera.time_s) & (table["sightings"][young] >= MIN_SIGHTINGS)
@@ -337,7 +347,9 @@ class TargetMap:
             self.store.join(kept, dropped, camera.pose.translation_m)
         self.store.free(old[found.superseded])
         decided = ~found.undecided | (table["watched_s"][young] > UNDECIDED_S)
-        self.store.give_ids(young[ready & decided & (table["id"][young] == TENTATIVE)])
+        # An id for a glimpse that may be off by a whole fruit could never be recognised again.
+        placed = expected.sure[lately] | (table["watched_s"][young] >= WORTH_LISTING_S)
+        self.store.give_ids(young[ready & decided & placed & (table["id"][young] == TENTATIVE)])
 
     def _begin_again(self, rows: Indices, sightings: Sightings, boxes: Indices, camera: CameraState) -> None:
         """Forgets what a move of the platform has made wrong. Only these rows, still in view, remain."""

@@ -200,11 +200,9 @@ def recognise(
     least_costs = np.full(len(old), np.inf)
     np.minimum.at(least_costs, olds, costs)
     much_surer = old_m2[olds].sum(axis=1) > SUPERSEDED_RATIO**2 * young_m2[youngs].sum(axis=1)
-    # Where the doubt is the old target's own, more watching cannot settle it, so the young one does not wait.
-    provable = sure | gone | ~much_surer
-    likely = (distances < OTHER_FRUIT) & (costs < least_costs[olds] + SAME_FRUIT_MARGIN)
-    undecided[youngs[provable & likely]] = True
-    claiming[youngs[provable & fits & (costs == least_costs[olds])]] = True
+    undecided[youngs[(distances < OTHER_FRUIT) & (costs < least_costs[olds] + SAME_FRUIT_MARGIN)]] = True
+    # A claim that is never proved loses the young target, which is too much to pay for a far vaguer old one.
+    claiming[youngs[(sure | gone | ~much_surer) & fits & (costs == least_costs[olds])]] = True
     same = Pairs(olds, youngs).select(fits & sure & alone)
     superseded[olds[fits & much_surer & (young["id"][youngs] > 0) & (spreads[:, 2] > 1) & ~gone]] = True
     superseded[same.targets] = False

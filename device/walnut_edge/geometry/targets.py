@@ -31,6 +31,7 @@ TARGET = np.dtype(
         ("sphere_m", np.float64, 4),  # the centre at rest, and the radius
         ("covariance_m2", np.float64, (4, 4)),
         ("latency_sd_s", np.float64),  # as it was when the sphere was last fitted
+        ("fitted_swing_m2", np.float64),  # the mean square swing that was allowed for then
         ("swing_m", np.float64, 3),  # from the centre to where it was last seen
         ("swing_variance_m2", np.float64),  # its mean square, beyond what noise explains
         ("visible_share", np.float64),

@@ -387,3 +387,9 @@ def test_poses_and_polls_do_not_wait_for_a_frame():
     orchard.go(None, 1 / FPS)
     assert seen[0] is before and mapper.snapshot().time_s > before.time_s
     assert mapper.pose_status().newest == pose
+
+
+def test_a_glimpse_too_vague_to_be_recognised_gets_no_id():
+    orchard = Orchard(np.add(NUTS_M, (1, 0, 0, 0)), latency_s=0.15).go(3, 2.6)
+    assert not len(orchard.targets)
+    assert orchard.go(1.05, 3).go(1.05, 2).ids_are_one_to_one()
