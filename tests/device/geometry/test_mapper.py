@@ -353,11 +353,13 @@ def test_nuts_passed_before_the_latency_was_known_are_placed_again(seed):
     # The arm is already at speed when they come into view, and stops only in front of the last ones.
     nuts_m = np.concatenate([np.add(NUTS_M, (0.6, 0, 0, 0)), np.add(NUTS_M, (1.6, 0, 0, 0))])
     orchard = Orchard(nuts_m, seed, latency_s=0.15).go(1.6, 3.2).go(1.6, 2)
-    passed = orchard.targets["sphere_m"][:, 0] < 1
-    assert passed.sum() == 5 and np.linalg.norm(orchard.errors_m()[passed], axis=1).max() < 0.008
+    passed = orchard.targets[orchard.targets["sphere_m"][:, 0] < 1]
+    errors_m = np.linalg.norm(passed["sphere_m"][:, None] - nuts_m[:5], axis=2).min(axis=0)
+    assert errors_m.max() < 0.008
     assert orchard.mapper.snapshot().sways_m.max() < 0.005
-    assert orchard.chi2().max() < CHI2_99
     assert orchard.go(0.6, 2).go(0.6, 1).ids_are_one_to_one()
+    assert {orchard.id_of(nut) for nut in range(5)} == set(passed["id"])
+    assert orchard.chi2().max() < CHI2_99
 
 
 def test_steady_motion_does_not_unsettle_a_known_latency():
