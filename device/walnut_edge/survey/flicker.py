@@ -16,7 +16,7 @@ _MIN_DETAIL: Final = 0.6  # A view with less than this of the finest view's deta
 _MARGIN: Final = 0.7  # in nut diameters. Nor has a view at whose edge the nut lies.
 # A nut that this share of its views find adds one to the count, and a rarer one adds less in proportion.
 # It is below 1 because a view also loses nuts to blur and compression.
-_SURE_RATE: Final = 0.75
+_SURE_RATE: Final = 0.9
 _RARE: Final = ((1, 2), (2, 5))  # Seen so few times in at least so many chances, a nut may be false.
 _CONFIRMED_LENGTHS: Final = (3, 4)
 _MIN_CONFIRMED: Final = 10

@@ -80,6 +80,9 @@ def add_yields(
                 yield_nuts=nut_scaler.estimate(row, row.total, inside),
                 yield_kg=kg_scaler.estimate(row, row.total, inside) if kg_scaler else None,
             )
+    for tree in trees:
+        if kg_scaler and tree.hand.nuts and not (tree.hand.nut_mass_g or nut_mass_g):
+            by_group[tree.row.group] = by_group[tree.row.group].with_note("its nut mass is the others' mean")
     ratio = nut_scaler.fit.ratio_estimate
     hidden = Estimate(*(100 * (1 - 1 / each) for each in (ratio.value, ratio.low, ratio.high)))
     return list(by_group.values()), YieldBasis(tuple(trees), hidden, mean_mass_g)

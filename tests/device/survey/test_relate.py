@@ -78,9 +78,9 @@ def test_boxes_that_each_come_up_once_do_not_pile_up(time_s):
     assert take_census([replace(view, time_s=time_s) for view in views]).total().at_least == len(steady) + 1
 
 
-def test_a_nut_that_three_views_in_four_find_counts_whole():
+def test_a_nut_that_nine_views_in_ten_find_counts_whole():
     inside = NUTS[((NUTS > (330, 230)) & (NUTS < (870, 570))).all(axis=1)]
-    views = [cut((300 + i, 200), np.delete(inside, np.s_[i::4], axis=0)) for i in range(4)]
+    views = [cut((300 + i, 200), np.delete(inside, np.s_[i::10], axis=0)) for i in range(10)]
     assert take_census(views).total().at_least == len(inside)
 
 

@@ -270,6 +270,11 @@ def test_yield_keeps_the_hand_counts_and_scales_the_rest(total):
     assert column(total(flight(), TREES, hand="tree,nuts,kg\nT0,33,1\nT1,57,2"), "yield_kg")["all"] == 6
 
 
+def test_a_tree_that_was_not_weighed_says_so(total):
+    notes = column(total(flight(), TREES, hand="tree,nuts,kg\nT0,33,1\nT1,57,"), "note")
+    assert (notes["T0"], notes["T1"]) == ("", "its nut mass is the others' mean")
+
+
 def test_the_yield_of_a_partly_covered_block_allows_for_what_was_missed(total):
     blocks = collection(
         *(feature("Polygon", [degrees(*square(12, -6, 20, top))], name=f"to {top}") for top in (6, 9, 18))
