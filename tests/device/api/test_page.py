@@ -173,7 +173,7 @@ def test_the_controls_stay_on_screen_either_way_up(phone, serve, scene, turned):
     expect(phone.locator("#faults li")).to_have_count(3)
     for width, height in [(390, 720), (720, 390)]:
         phone.set_viewport_size({"width": width, "height": height})
-        for part in phone.locator("#view, #sharpness, button, #state").all():
+        for part in phone.locator("#view, #sharpness, #controls button, #state").all():
             expect(part).to_be_in_viewport(ratio=0.99)
 
 

@@ -6,6 +6,7 @@ import torch
 
 from walnut_edge import Detector
 from walnut_edge.cli import main
+from walnut_training.data.pool import PhotographSet, Pool
 from walnut_training.export.onnx_file import export
 from walnut_training.nets.weights import Model, load_weights, save_weights
 from walnut_training.recipes.recipe import SetSettings, Stage, shipped_recipes
@@ -31,13 +32,13 @@ rows = { taylor = { label = "Taylor", map50 = 93.7 }, f = { label = "Feature" } 
 
 
 @pytest.mark.parametrize("stage", NETWORKS.values(), ids=lambda stage: stage.name)
-def test_every_variant_steps_saves_and_exports(stage, untrained, pool, data, tmp_path):
+def test_every_variant_steps_saves_and_exports(stage, untrained, data, tmp_path):
     model = untrained(stage.network, **stage.variant)
-    fit = Fit(
-        model.network, None, stage.model_copy(update={"crop_px": 64, "batch": 2}), pool, tmp_path / "none"
-    )
-    for step in range(2):  # A deformable convolution's shifts start at zero.
-        fit._step(step)
+    # Two steps, because a deformable convolution's shifts start at zero.
+    settings = stage.model_copy(update={"crop_px": 64, "batch": 2, "epochs": 2, "checks": 1})
+    two_pictures = Pool([PhotographSet(data.train[:2])], [], 96, torch.device("cpu"))
+    fit = Fit(model.network, None, settings, two_pictures, tmp_path / "checkpoint")
+    fit.run(lambda _: None)
     before, after = (dict(network.named_parameters()) for network in (model.network, fit.ema.network))
     assert all(p.isfinite().all() for p in after.values())
     assert np.mean([not torch.equal(before[name], after[name]) for name in before]) > 0.9

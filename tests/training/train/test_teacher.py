@@ -37,7 +37,7 @@ augment = {{ fruit_px = [12, 48], rendered = 0, harsh = 0 }}
 name = "guide"
 network = "teacher"
 variant.backbone = "{backbone}"
-epochs = 40
+epochs = 80
 
 [[stages]]
 name = "student"
