@@ -10,6 +10,7 @@ from walnut_edge.imaging.quality import FreezeDetector, QualityFault
 
 # A picture that stops changing because the arm has stopped does so within this time of the stop.
 STOP_S = 0.6
+REST_S = 0.1  # An arm that stays in place for this long has stopped.
 # Pictures that keep changing while the arm rests for this long have noise in them.
 NOISY_AFTER_S = 1.0
 
@@ -35,7 +36,9 @@ class ArmFreezeDetector(FreezeDetector):
         if self.since_s == time_s:
             self._shown_s, self._shown_from = time_s, None
             if time_s - self._changing_since_s > NOISY_AFTER_S:
-                self._noisy, self._changing_since_s = self._rested(self._changing_since_s), time_s
+                # Pictures are late, so the rest must have begun before them.
+                rest = self._rest_from(self._changing_since_s - STOP_S / 2, NOISY_AFTER_S)
+                self._noisy, self._changing_since_s = bool(rest), time_s
             return fault
         self._changing_since_s = time_s
         if fault or not self._arm_explains_repeat(time_s):
@@ -43,17 +46,17 @@ class ArmFreezeDetector(FreezeDetector):
         self.since_s = time_s
         return None
 
-    def _rested(self, since_s: float) -> bool:
-        """Says whether the arm rested for `NOISY_AFTER_S`, from so early that late pictures show it too."""
-        times_s = np.linspace(since_s - STOP_S / 2, since_s + NOISY_AFTER_S - STOP_S / 2, 4).tolist()
+    def _rest_from(self, since_s: float, duration_s: float) -> Transform | None:
+        """Returns the flange's pose if it is known to have rested for this span."""
+        times_s = np.linspace(since_s, since_s + duration_s, 4).tolist()
         first, *later = map(self._mapper.flange_known_at, times_s)
-        return all(first and flange and _same_place(first, flange) for flange in later)
+        return first if all(first and flange and _same_place(first, flange) for flange in later) else None
 
     def _arm_explains_repeat(self, time_s: float) -> bool:
         mapper = self._mapper
         if time_s - mapper.posed_until_s > MAX_STILL_GAP_S:
             return False
-        shown_from = self._shown_from = self._shown_from or mapper.flange_known_at(self._shown_s)
+        shown_from = self._shown_from = self._shown_from or self._rest_from(self._shown_s, REST_S)
         if not shown_from:
             return False
         if not self._stopped_with_arm:

@@ -63,7 +63,7 @@ def test_a_repeat_is_a_freeze_once_the_arm_moves_or_falls_silent(then):
 
 def test_a_camera_that_freezes_during_a_move_is_frozen_at_rest_too():
     wrist = stopped_after_a_move()
-    wrist.go(0.4, 0.1)
+    assert wrist.go(0.4, 0.1) == pytest.approx(0.4)
     wrist.go(2)
     assert wrist.fault.flaw == "frozen"
 
