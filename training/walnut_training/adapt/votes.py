@@ -19,7 +19,7 @@ from walnut_edge.detect.scale import Scanner
 
 SAME_FRUIT_IOU = 0.35  # It is low because a pixel's error costs a small nut much of its IoU.
 TEACHER_FRUIT_PX = 64  # The teacher is slow, so a tile is shrunk until its typical fruit is this large.
-SMALL_FRUIT_PX = 20  # A tile is enlarged until its fruit is this large, which is over one of its tokens.
+SMALL_FRUIT_PX = 16  # A tile is enlarged until its fruit fills a token. More only blurs it.
 MAX_ENLARGEMENT = 2.0
 # For each view: whether rows and columns are swapped, and whether it is turned by half a turn.
 VIEWS = ((False, False), (True, False), (False, True), (True, True))
