@@ -31,7 +31,8 @@ NAME = "adapted"
 BATCH = 16
 # Few pictures are soon learnt by heart, and very many would take a CPU all day.
 CROPS_PER_PICTURE, MAX_STEPS = 100, 4000
-# The least steps, and the learning rate. Thorough training on the teacher's labels alone forgets too much.
+# The least steps, and the learning rate. Thorough training forgets more, and repays that only where a
+# person has corrected the teacher.
 GENTLE, THOROUGH = (600, 0.0005), (1200, 0.0015)
 THOROUGH_FROM_SHARE = 0.3  # of the crops, that a person has labelled
 MAX_SCENES = 600
@@ -84,7 +85,8 @@ def _recipe(
 ) -> Recipe:
     recorded, finished = recorded_settings(run), StageFolder(run, NAME).finished_history()
     pictures = tile_count(data.checked_train + data.teacher_train, start.spec.input_px, start.spec.fruit_px)
-    min_steps, learning_rate = THOROUGH if data.checked_share >= THOROUGH_FROM_SHARE else GENTLE
+    is_corrected = data.teacher_train and data.checked_share >= THOROUGH_FROM_SHARE
+    min_steps, learning_rate = THOROUGH if is_corrected else GENTLE
     steps = settings.steps or min(max(pictures * CROPS_PER_PICTURE // BATCH, min_steps), MAX_STEPS)
     epochs = math.ceil(steps / math.ceil(pictures / BATCH))
     usual_precision = finished.exported.precision if finished and finished.exported else "int8"
