@@ -120,7 +120,7 @@ class LatencyEstimator:
             return None
         times_s = np.array([frame.time_s for frame in frames])
         # To a track that saw only steady motion, all latencies are alike, and noise would choose among them.
-        spans_s = [times_s[seen][[0, -1]] - pose_times_s[0] for seen in points_m.any(axis=2).T]
+        spans_s = [times_s[seen][[0, -1]] - pose_times_s[0] for seen in points_m[:, :, 2].T != 0]
         telling = [_changes_speed(self._part_of(path, *span_s)) for span_s in spans_s]
         if not any(telling):
             return None
