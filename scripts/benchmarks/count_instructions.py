@@ -20,19 +20,19 @@ HERE = Path(__file__).resolve().parent
 sys.path.append(str(HERE.parent / "checks"))
 from check_aarch64 import REPOSITORY, prepare  # noqa: E402
 
-# The plugin reports at each getppid. A 640x360 frame runs as 640x384.
+# The plugin reports at each getppid. A 640x360 frame runs as 640x384. The first model is the baseline,
+# which takes one pass, while ours take the coarse pass too.
 GUEST = """
 import os, sys
 from walnut_edge import Detector
 from walnut_edge.synthetic import DemoCanopy
 
 frame = DemoCanopy(640, 360).view(0).image
-for path in sys.argv[1:]:
+for number, path in enumerate(sys.argv[1:]):
     detector = Detector(path, threads=1)
-    detector.detect(frame)
-    os.getppid()
-    detector.detect(frame)
-    os.getppid()
+    for _ in range(2):  # The first only warms up.
+        detector.detect(frame) if number else detector.detect_once(frame, 640, detector.info.threshold)
+        os.getppid()
 """
 
 
