@@ -16,7 +16,7 @@ from walnut_edge.geometry.settings import LocateSettings
 
 SIZE_PX, FOCAL_PX, FPS, POSES_PER_FRAME = (1280, 720), 700.0, 30, 8
 ROWS, COLUMNS, SPACING_M, RANGE_M = 5, 400, 0.16, 0.92
-SCAN_M_S, LATENCY_S, TIMED_FRAMES = 2.0, 0.05, 600
+SCAN_M_S, LATENCY_S, TIMED_FRAMES = 1.5, 0.05, 600
 
 
 def time_map_updates() -> dict[str, float]:
