@@ -51,7 +51,7 @@ def our_rate(name: str, args: argparse.Namespace, scratch: Path) -> float:
     fit = Fit(model.network, None, stage, pool, scratch / name)
     fit.run(lambda _: None)
     timed = fit.history.epochs[WARM_UP_STEPS // steps_per_epoch :]
-    return steps_per_epoch * args.batch / statistics.median(epoch.seconds for epoch in timed)
+    return float(steps_per_epoch * args.batch / statistics.median(epoch.seconds for epoch in timed))
 
 
 def ultralytics_rate(name: str, args: argparse.Namespace, scratch: Path) -> float:

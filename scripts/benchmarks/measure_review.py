@@ -63,7 +63,8 @@ def reviewing(folder: Path) -> Iterator[str]:
 def true_points(tile_name: str, data: Path) -> NDArray[np.float64]:
     """Returns the crop's points, in the pixels of a tile that `walnut adapt` cut from it."""
     crop, x, y = re.findall(r"(.+)_x(\d+)_y(\d+)\.", tile_name)[0]
-    return np.loadtxt(data / "walnut-drone" / "points" / f"{crop}.txt", ndmin=2) - np.array((int(x), int(y)))
+    points = np.loadtxt(data / "walnut-drone" / "points" / f"{crop}.txt", ndmin=2)
+    return np.asarray(points - np.array((int(x), int(y))))
 
 
 def corrections(

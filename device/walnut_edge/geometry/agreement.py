@@ -85,7 +85,7 @@ class AgreementCheck:
             )
         slip_m = max(math.hypot(*shift_m) - sway_m * min(SWAY_RAD_S * duration_s, 2) - USUAL_SLIP_M, 0)
         follows_agreement = not self._disagreed_for_s
-        witnesses = self._keep_time(agrees, stays_off, len(rows), duration_s)
+        witnesses = self._keep_time(agrees, bool(stays_off), len(rows), duration_s)
         sweep_m_s = math.hypot(*expected.sweeps_m_s[rows[0]])
         self._lasting |= bool(self._disagreed_for_s and several and sweep_m_s < SLOW_SWEEP_M_S)
         # After a frame that disagreed, the shift is not that of one frame.

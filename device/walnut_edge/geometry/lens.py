@@ -68,8 +68,11 @@ class Lens:
         """Returns the (N, 2) pixels that see (N, 3) directions. A row is NaN beyond the model's reach."""
         sideways = rays[:, 0] + 1j * rays[:, 1]
         sines = np.abs(sideways)
-        angles, headings = np.arctan2(sines, rays[:, 2]), sideways * (1 / (sines + 1e-12))
-        points = headings * np.interp(angles, self._angles, self._radii, right=np.nan)
+        angles, headings = (
+            np.arctan2(sines, rays[:, 2]),
+            np.asarray(sideways * (1 / (sines + 1e-12)), complex),
+        )
+        points: Points = headings * np.interp(angles, self._angles, self._radii, right=np.nan)
         if self._tangential or any(self._prism):
             points += self._decentring(angles, headings)
         scaled = self._plane_to_pixels @ (points.real, points.imag, np.ones(len(rays)))
@@ -91,7 +94,8 @@ class Lens:
         """Returns how far tangential and thin-prism distortion move the points of these directions."""
         squared = np.tan(angles) ** 2
         constant = 2 * self._tangential + self._prism[0]
-        return squared * (self._tangential.conjugate() * headings**2 + constant + self._prism[1] * squared)
+        shifts: Points = self._tangential.conjugate() * headings**2 + constant + self._prism[1] * squared
+        return np.asarray(squared * shifts)
 
     def _remove_decentring(self, points: Points) -> Points:
         """Takes away tangential and thin-prism distortion, by iteration. Gives NaN where that fails."""

@@ -120,7 +120,7 @@ def _with_continuous_sign(values: Floats) -> Floats:
 
 
 def _is_still(before: Floats, after: Floats) -> bool:
-    cosine = abs(before[4:] @ after[4:]) / (math.hypot(*before[4:]) * math.hypot(*after[4:]))
+    cosine = abs(float(before[4:] @ after[4:])) / (math.hypot(*before[4:]) * math.hypot(*after[4:]))
     return math.dist(before[1:4], after[1:4]) < STILL_M and cosine > math.cos(STILL_RAD / 2)
 
 

@@ -83,8 +83,10 @@ class Sightings:
         planes = (MIDDLES_AND_SIZES @ cones.normals[rows]) @ camera.rotation.T
         whole, scores = cones.trusted & ~cones.cut, np.maximum(frame.scores, 0.1, dtype=np.float64)
         clear = whole & (np.minimum(*cones.sines) > CLEAR_ASPECT_RATIO * sines) & (scores > CLEAR_SCORE)
-        columns = (sines, whole, clear, scores, frame.track_ids)
-        return cls(cones.axes[rows] @ camera.rotation.T, planes, *(column[rows] for column in columns))
+        bearings = cones.axes[rows] @ camera.rotation.T
+        return cls(
+            bearings, planes, sines[rows], whole[rows], clear[rows], scores[rows], frame.track_ids[rows]
+        )
 
     def __len__(self) -> int:
         return len(self.sines)

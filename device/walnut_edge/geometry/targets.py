@@ -84,4 +84,4 @@ def assumed_swing_m2(swings_m2: Floats, watched_s: Floats, usual_m2: float) -> F
 
 def sway_m(swing_variances_m2: Floats) -> Floats:
     """Returns the amplitude of a steady swing with this mean square."""
-    return np.sqrt(2 * np.maximum(swing_variances_m2, 0))
+    return np.asarray(np.sqrt(2 * np.maximum(swing_variances_m2, 0)))

@@ -111,7 +111,7 @@ def refine_spheres(
     diagonals = covariances_m2.reshape(count, 16)[:, ::5]
     diagonals[:, :3] += ((SHARED_BIAS * stepped_m[:, 3]) ** 2 + SHARED_HIDDEN**2 * shared_hidden_m2)[:, None]
     diagonals[:, 3] += size_bias_m2
-    return Spheres(stepped_m, covariances_m2, visible_shares, fit.directions)
+    return Spheres(stepped_m, np.asarray(covariances_m2, np.float64), visible_shares, fit.directions)
 
 
 def _residuals(

@@ -95,7 +95,7 @@ def pool(viewpoints: Floats, additions: Floats, centres_m: Floats, origin_m: Flo
             viewpoints[full, :, freed], chosen[full] = 0, freed
     pooled = viewpoints[fruit, :, chosen] + additions
     viewpoints[fruit, :, chosen] = pooled * np.minimum(1, MAX_DURATION_S / pooled[:, DURATION, None])
-    return chosen
+    return np.asarray(chosen)
 
 
 def combine(first: Floats, second: Floats, centre_m: Floats) -> Floats:

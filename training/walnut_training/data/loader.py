@@ -30,7 +30,7 @@ def load_batches(
     loader = DataLoader(
         step_numbers,
         batch_size=None,
-        collate_fn=partial(cut_crops, pool, settings),  # type: ignore[arg-type]
+        collate_fn=partial(cut_crops, pool, settings),
         num_workers=workers,
         multiprocessing_context="fork" if workers else None,  # Forked workers share the pool's pixels.
         pin_memory=pool.device.type == "cuda",
