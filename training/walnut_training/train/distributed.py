@@ -4,6 +4,7 @@ The first process is the leader: it alone prunes, scores and writes the run. It 
 stage to help fit, so hosts need the same data but no shared disk.
 """
 
+import gc
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -44,6 +45,9 @@ def process_group(device_type: str) -> Iterator[torch.device]:
         if rank() == 0:
             send(None)
     finally:
+        # An uncollected DDP wrapper keeps the group's threads alive, and one that is still freeing a tensor
+        # when Python exits aborts the process.
+        gc.collect()
         distributed.destroy_process_group()
 
 
